@@ -1,0 +1,22 @@
+"""Levada: declarative data pipelines, exactly once, with every row accounted for.
+
+summary = levada.load("orders.yaml").run()
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from levada.base.errors import Failure, Invalid, LevadaError
+
+if TYPE_CHECKING:
+    from levada.pipeline import Pipeline, Result, RowsRejected, RunFailed, Summary, load
+
+__version__ = "0.1.0"
+__all__ = ["Failure", "Invalid", "LevadaError", "Pipeline", "Result", "RowsRejected", "RunFailed", "Summary", "load"]
+
+
+def __getattr__(name: str) -> object:
+    # The engine loads on first use, so that `levada --help` does not pay for it.
+    if name in __all__:
+        return getattr(import_module("levada.pipeline"), name)
+    raise AttributeError(f"module 'levada' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Plumbing that every other part stands on. Nothing here knows what a pipeline is."""

@@ -1,0 +1,1 @@
+"""Files in folders, as a source and as a sink."""

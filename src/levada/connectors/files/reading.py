@@ -1,0 +1,136 @@
+"""Reads a batch's files, and decides for each what is new, what was loaded before, and what cannot be read."""
+
+import errno
+import lzma
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from levada import formats
+from levada.base.errors import Unreadable
+from levada.base.threads import in_parallel
+from levada.connectors.files.ledger import Ledger, Version
+from levada.formats.input import Input, Piece, not_text
+from levada.formats.intake import Arrival, Intake
+from levada.formats.reader import ReaderOptions
+from levada.kit.batch import Scope
+from levada.kit.events import Progress
+from levada.kit.rows import AT, at
+from levada.tables.files import NULL_FOLDER
+
+_BAD_CONTENT = (Unreadable, pa.ArrowException, OSError, EOFError, UnicodeError, zipfile.BadZipFile, lzma.LZMAError)
+
+
+@dataclass
+class File:
+    name: str
+    shown: str
+    path: Path
+    stat: os.stat_result
+    part: int = 0
+    rows: int = 0
+    last_is_broken: bool = False
+    content: Input | None = None
+    error: Unreadable | None = None
+    done: bool = False
+    """Whether all its rows are accounted for, in this batch or an earlier one."""
+
+    def has_changed(self) -> bool:
+        now = self.path.stat()
+        return (now.st_size, now.st_mtime_ns) != (self.stat.st_size, self.stat.st_mtime_ns)
+
+
+def read_files(files: list[File], options: ReaderOptions, ledger: Ledger | None, intake: Intake, scope: Scope) -> None:
+    intake.take(_arrivals(in_parallel(_attempt, _tasks(files, options, ledger, scope))))
+    for file in files:
+        assert file.content
+        intake.delimiters[file.part] = file.content.delimiter
+        scope.batch.origins.rename(file.part, file.shown + (":" if file.content.counts_lines else ":row "))
+        if (file.error or file.content.ends_within_line) and file.has_changed():
+            scope.job.notice(f"{file.shown} is still being written, and is left for the next run")
+            file.error = None
+        else:
+            file.done = file.error is None
+        if not file.done:
+            intake.drop(file.part)
+        elif ledger:
+            _take_new_rows(file, file.content, ledger, intake)
+
+
+def refuse(file: File, scope: Scope) -> None:
+    assert file.error
+    file.done = False
+    scope.batch.origins.rename(file.part, file.shown)
+    rows = pa.table({"_file": [file.shown], AT: [at(file.part, 0)]})
+    scope.reject(rows, file.error.reason, pa.array([file.error.detail or None], pa.string()))
+
+
+def _take_new_rows(file: File, content: Input, ledger: Ledger, intake: Intake) -> None:
+    loaded = ledger.loaded(file.name, file.stat, content)
+    if loaded.all:
+        intake.drop(file.part)
+    elif loaded.rows:
+        intake.skip(file.part, at(file.part, loaded.rows))
+    if loaded.torn:
+        intake.suspect(at(file.part, loaded.rows + 1), "this line grew after its first part had been loaded as a row")
+    # Part of a JSON record is never a record, but part of a CSV line may pass for one.
+    open_row = content.ends_within_line and content.delimiter is not None and not file.last_is_broken
+    ledger.record(file.name, file.stat, Version(content.digest, content.size, file.rows, open_row))
+
+
+def _tasks(
+    files: list[File], options: ReaderOptions, ledger: Ledger | None, scope: Scope
+) -> Iterator[tuple[File, Callable[[], Piece]]]:
+    total, done, sizes = sum(file.stat.st_size for file in files), 0, dict[str, int]()
+    for file in files:
+        marks = [version.size for version in ledger.versions(file.name, file.stat)] if ledger else []
+        file.part = scope.batch.origins.add(file.shown)
+        file.content = content = Input(file.path, options, [*marks, *filter(None, [sizes.get(file.name)])])
+        try:
+            if (format := content.format) is None:
+                raise Unreadable("the file's extension does not tell its format; set `format`, or narrow `path`")
+            for task in formats.module(format).read(content):
+                yield file, task
+                scope.job.emit(Progress("reading", done + min(content.size, file.stat.st_size), total))
+        except _BAD_CONTENT as error:
+            file.error = _unreadable(error, options)
+        done, sizes[file.name] = done + file.stat.st_size, content.size
+
+
+def _attempt(job: tuple[File, Callable[[], Piece]]) -> tuple[File, Piece | None]:
+    file, task = job
+    try:
+        return file, task()
+    except _BAD_CONTENT as error:
+        assert file.content
+        file.error = _unreadable(error, file.content.options)
+        return file, None
+
+
+def _unreadable(error: Exception, options: ReaderOptions) -> Unreadable:
+    if isinstance(error, Unreadable):
+        return error
+    if isinstance(error, UnicodeError):
+        return not_text(options)
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) not in (None, errno.EACCES, errno.EINVAL):
+        raise error  # the machine's fault and not the file's
+    return Unreadable("the file is damaged, cut short or not readable", str(error))
+
+
+def _arrivals(pieces: Iterator[tuple[File, Piece | None]]) -> Iterator[Arrival]:
+    for file, piece in pieces:
+        if piece is not None:
+            yield Arrival(piece, at(file.part, file.rows), _folder_columns(file.name))
+            file.rows += piece.span
+            file.last_is_broken = any(broken.number == piece.span for broken in piece.broken)
+
+
+def _folder_columns(name: str) -> dict[str, str | None]:
+    """Folders such as `day=2026-03-14` stand for a column."""
+    pairs = (folder.partition("=") for folder in name.split("/")[:-1])
+    return {unquote(key): None if value == NULL_FOLDER else unquote(value) for key, is_pair, value in pairs if is_pair}

@@ -1,0 +1,182 @@
+"""The batch protocol: plan, run, commit, publish, acknowledge. The next run finishes one that died on the way."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from typing import NamedTuple
+
+from levada.base import storage
+from levada.base.errors import Conflict, Failure
+from levada.config.spec import PipelineSpec
+from levada.engine.flow import Flow
+from levada.engine.side import publish_side_rows, side_tables
+from levada.engine.state import Outcome, Plan, State
+from levada.kit.batch import Batch, Scope
+from levada.kit.events import Progress, Reached
+from levada.kit.job import Job
+from levada.kit.rows import Chunks
+from levada.kit.summary import Summary
+from levada.kit.target import NO_COMMIT, Commit, Json
+
+_ATTEMPTS = 8
+_PATIENCE = 600
+
+
+class Position(NamedTuple):
+    """How far the pipeline has come, by the sink's own word."""
+
+    last: Commit
+    outcome: Outcome | None
+    undone: list[int]
+    memory: Json
+
+
+class Protocol:
+    def __init__(self, spec: PipelineSpec, job: Job, summary: Summary) -> None:
+        assert spec.source
+        self._spec, self._source, self._summary = spec, spec.source, summary
+        self._target = spec.sink.open(job)
+        self.state = State(self._target.state, job.name)
+        written = [*self._target.paths, *side_tables(spec, self._target, job).values(), job.state]
+        self._job = replace(job, own_paths=job.own_paths.union(written))
+
+    def run(self) -> None:
+        """Finishes what an earlier run left, then loads what the source has."""
+        job = self._job
+        # The commit point alone keeps the rows right. Taking turns spares the work, and keeps file moves simple.
+        with storage.lock(self.state.folder / "lock", _PATIENCE, lambda: job.notice("waiting for another run to end")):
+            place, resumed = self._source.place(job), False
+            position = self._position()
+            if position.outcome and self.state.plan(Commit(position.last.number - 1, position.outcome.previous)):
+                job.notice(f"finishing batch {position.last.number}, which an earlier run committed")
+                self._finish(position.last, position.outcome)
+                resumed = position.outcome.plan.place == place
+            if plan := self._unfinished(position, place):
+                job.notice(f"running batch {position.last.number + 1} again, which an earlier run did not commit")
+                self._load(position, plan)
+                position, resumed = self._position(), plan.place == place
+            if covers := self._source.plan(job, position.memory, patient=not resumed):
+                plan = Plan(covers, place, job.date.isoformat(), dict(job.overrides))
+                self._load(position, self.state.propose(position.last, plan))
+
+    def _position(self) -> Position:
+        last = self._target.snapshot()
+        if (outcome := self.state.outcome(last)) is None:
+            if last != NO_COMMIT and self._source.incremental:
+                raise self.state.lost(last)
+            return Position(last, None, [], {})
+        holds = dict.fromkeys(outcome.undone, False) | self._target.restored(outcome.sink)
+        undone = sorted(number for number, is_held in holds.items() if not is_held)
+        if undone != outcome.undone and self._source.incremental:
+            self._job.notice("the sink was restored; what it no longer holds is loaded again, if the source has it")
+        return Position(last, outcome, undone, self.state.memory(last, undone))
+
+    def _unfinished(self, position: Position, place: str) -> Plan | None:
+        plan = self.state.plan(position.last)
+        if plan is None or plan.place != place:
+            return plan
+        # This run reads the same place, so it takes over from a full load, and from a plan whose parameters may be
+        # why it failed.
+        if not self._source.incremental or (plan.failed and plan.overrides != self._job.overrides):
+            self._source.release(plan.covers, self._as_planned(plan))
+            self.state.close(position.last)
+            return None
+        return plan
+
+    def _as_planned(self, plan: Plan) -> Job:
+        return replace(self._job, date=date.fromisoformat(plan.date), overrides=plan.overrides)
+
+    def _load(self, position: Position, plan: Plan) -> None:
+        self._job.emit(Reached("planned", position.last.number + 1))
+        for tries_left in reversed(range(_ATTEMPTS)):
+            commit = Commit(position.last.number + 1, int.from_bytes(os.urandom(8)) >> 1 | 1)
+            try:
+                outcome = self._stage(position, plan, commit)
+            except (Exception, KeyboardInterrupt):
+                self._give_up(position, plan)
+                raise
+            self._job.emit(Reached("staged", commit.number))
+            try:
+                self._target.commit(commit)
+                break
+            except Conflict:
+                # Only now is it certain that the attempt has lost; after any other error its files must stay.
+                self._target.discard()
+                if (now := self._position()).last != position.last:
+                    raise Failure("another run of this pipeline has committed the same batch; run again") from None
+                if not tries_left:
+                    raise
+                position = now
+        self._job.emit(Reached("committed", commit.number))
+        self._finish(commit, outcome)
+
+    def _stage(self, position: Position, plan: Plan, commit: Commit) -> Outcome:
+        batch = Batch(self._as_planned(plan), *commit)
+        flow = Flow(self._spec.steps, batch, self._target if self._spec.checks_sink else None)
+        delivery = self._source.read(plan.covers, position.memory, Scope(batch, "source"))
+        receipt = self._target.stage(self._reported(flow.run(delivery.chunks)), Scope(batch, "sink"))
+        flow.account()
+        self._judge(batch.tally)
+        if position.outcome is None and self._source.incremental and not self._spec.independent:
+            self._check_is_not_renamed(delivery.memory)
+        batch.tally.batches = [commit.number]
+        outcome = Outcome(
+            previous=position.last.attempt,
+            life=position.outcome.life if position.outcome else commit.attempt,
+            plan=replace(plan, covers={}),
+            source=delivery.receipt,
+            sink=receipt,
+            memory=delivery.memory,
+            summary=batch.tally.as_dict(),
+            undone=position.undone,
+        )
+        self.state.stage(commit, outcome, {"rejects": batch.rejects, "duplicates": batch.duplicates})
+        return outcome
+
+    def _reported(self, chunks: Chunks) -> Chunks:
+        count = 0
+        for rows in chunks:
+            self._job.emit(Progress("writing", count := count + rows.num_rows, None))
+            yield rows
+
+    def _judge(self, tally: Summary) -> None:
+        limits = self._spec.rejects
+        if limits.max is not None and tally.rejected_share > limits.max:
+            count = f"{tally.rejected:,} of {tally.read:,} rows were rejected"
+            raise Failure(
+                f"{count}, which is above `rejects.max` of {limits.max * 100:g}%: {'; '.join(tally.main_reasons())}"
+            )
+        tally.judge(limits.allow)
+
+    def _check_is_not_renamed(self, memory: Json) -> None:
+        for other in self.state.others():
+            if shared := next(
+                filter(None, (self._source.overlap(memory, theirs) for theirs in other.memories())), None
+            ):
+                raise Failure(
+                    f"the pipeline `{other.name}` has already loaded {shared} into this sink. If this is that pipeline, "
+                    f"say `name: {other.name}`. If it is another that should load it too, say `independent: true`"
+                )
+
+    def _give_up(self, position: Position, plan: Plan) -> None:
+        with suppress(OSError):  # the first error is the one to report, and the next run copes without this
+            self._target.discard()
+            self._source.release(plan.covers, self._as_planned(plan))
+            self.state.revise(position.last, replace(plan, failed=True))
+
+    def _finish(self, commit: Commit, outcome: Outcome) -> None:
+        job = self._as_planned(outcome.plan)
+        try:
+            self._target.publish(outcome.sink)
+            publish_side_rows(self._spec, self._target, self.state, commit, outcome, job)
+            job.emit(Reached("published", commit.number))
+            self._source.acknowledge(outcome.source, job)
+        except (OSError, Failure) as error:
+            raise Failure(
+                f"batch {commit.number} is committed but not finished; the next run finishes it: {error}"
+            ) from error
+        job.emit(Reached("acknowledged", commit.number))
+        self.state.sweep(commit)
+        self.state.close(Commit(commit.number - 1, outcome.previous))
+        self._summary.add(Summary(**outcome.summary))

@@ -1,0 +1,60 @@
+"""A whole run: its stages in order, its record, and its alerts."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from levada.base import secrets, sql
+from levada.base.errors import LevadaError
+from levada.config.spec import PipelineSpec
+from levada.engine.protocol import Protocol
+from levada.kit.events import Finished, Started
+from levada.kit.job import Job
+from levada.kit.summary import Summary
+
+_OCCASIONS = {"ok": "success", "rejects": "rejects", "failed": "failure"}
+
+
+def run(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job]) -> tuple[Summary, Exception | None]:
+    """The summary, and what made the run fail if it did."""
+    job, began, error = job_for(spec), time.monotonic(), None
+    summary, protocol = Summary(spec.name, started=datetime.now(UTC).isoformat(timespec="milliseconds")), None
+    for stage in spec.pipelines() if spec.stages else ():
+        part, error = run(stage, job_for)
+        summary.add(part)
+        summary.stages.append(part)
+        if error:
+            break
+    if not spec.stages:
+        job.emit(Started(spec.name))
+        try:
+            sql.limit_memory(job.memory * 3 // 10)  # the rest is for waiting chunks and for the files being written
+            protocol = Protocol(spec, job, summary)
+            protocol.run()
+        except Exception as failure:
+            error, summary.status, summary.error = failure, "failed", describe(failure)
+    summary.seconds = round(time.monotonic() - began, 3)
+    if protocol:
+        with suppress(OSError):  # the history is no reason to fail a run
+            protocol.state.record(summary)
+    _alert(spec, summary, job)
+    job.emit(Finished(summary))
+    return summary, error
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, LevadaError):
+        return secrets.hide(str(error))
+    if isinstance(error, OSError):
+        return secrets.hide(f"{error.strerror}: {error.filename}" if error.filename else str(error))
+    return secrets.hide(f"unexpected {type(error).__name__}: {error} (--debug shows where)")
+
+
+def _alert(spec: PipelineSpec, summary: Summary, job: Job) -> None:
+    for alert in spec.alerts:
+        if _OCCASIONS[summary.status] in alert.on:
+            try:
+                alert.send(summary, spec.owner)
+            except Exception as error:  # an alert that cannot be sent never changes the outcome
+                job.notice(f"the {type(alert).__name__.lower()} alert could not be sent: {error}")

@@ -1,0 +1,147 @@
+"""One file on its way in: its bytes, a fingerprint of its content, and the pieces that a format makes of it."""
+
+import lzma
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import pyarrow as pa
+import xxhash
+
+from levada.base.errors import Unreadable
+from levada.formats import codec_of, format_of
+from levada.formats.reader import ReaderOptions
+from levada.types.convert import simplify
+
+BLOCK = 8 << 20
+LONGEST_RECORD = 64 << 20
+DOCUMENT = "_levada_document"
+
+
+class Broken(NamedTuple):
+    """A record that cannot be split into columns."""
+
+    number: int
+    reason: str
+    text: str
+
+
+class Piece(NamedTuple):
+    """Some of a file's rows. They are numbered from 1 within the piece, so pieces can be parsed in any order."""
+
+    rows: pa.Table
+    """Columns with types of their own if `typed`; else text, or whole JSON records in the column `DOCUMENT`."""
+    span: int
+    """How many lines or records the piece covers."""
+    numbers: pa.Array | None = None
+    """Each row's number, where they are not consecutive."""
+    broken: Iterable[Broken] = ()
+    typed: bool = False
+
+
+Tasks = Iterator[Callable[[], Piece]]
+"""What a format's `read` gives. The calls run on several threads."""
+
+
+class Input:
+    def __init__(self, path: Path, options: ReaderOptions, marks: Iterable[int] = ()) -> None:
+        self.path, self.options = path, options
+        self.counts_lines = False
+        self.delimiter: str | None = None
+        self.size = 0
+        self.prefixes: dict[int, tuple[str, bytes, bytes]] = {}
+        """For each of the `marks` inside the content: the digest up to there, and the bytes on either side."""
+        self._last = b"\n"
+        self._marks, self._hash = sorted(set(marks)), xxhash.xxh3_128()
+
+    @property
+    def format(self) -> str | None:
+        if self.options.format is None and codec_of(self.path.name) == "zip":
+            with zipfile.ZipFile(self.path) as archive:
+                return format_of(_only_member(archive))
+        return {"jsonl": "ndjson"}.get(self.options.format or "", self.options.format) or format_of(self.path.name)
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+    @property
+    def ends_within_line(self) -> bool:
+        return self.counts_lines and self._last not in b"\r\n"
+
+    def saw(self, content: bytes) -> bytes:
+        """A format passes the content through here, in a form that only gains a tail when rows are appended."""
+        done, view = 0, memoryview(content)
+        while self._marks and (cut := self._marks[0] - self.size) < len(content):
+            self._hash.update(view[done:cut])
+            self.prefixes[self._marks.pop(0)] = (
+                self.digest,
+                content[cut - 1 : cut] if cut else self._last,
+                content[cut : cut + 1],
+            )
+            done = cut
+        self._hash.update(view[done:])
+        self.size += len(content)
+        self._last = content[-1:] or self._last
+        return content
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with ExitStack() as opened:
+            stream: IO[bytes] = opened.enter_context(self.path.open("rb"))
+            if (codec := codec_of(self.path.name)) == "zip":
+                archive = zipfile.ZipFile(stream)
+                stream = archive.open(_only_member(archive))
+            elif codec:
+                stream = lzma.open(stream) if codec == "xz" else pa.input_stream(stream, codec)  # noqa: SIM115
+            yield stream
+
+    def text(self) -> Iterator[bytes]:
+        """The file as UTF-8, in blocks."""
+        with self.open() as stream:
+            if self.options.encoding != "utf-8":
+                stream = pa.transcoding_input_stream(pa.input_stream(stream), self.options.encoding, "utf-8")
+            yield stream.read(BLOCK).removeprefix(b"\xef\xbb\xbf")
+            yield from iter(lambda: stream.read(BLOCK), b"")
+
+    @contextmanager
+    def seekable(self) -> Iterator[pa.NativeFile]:
+        """For binary formats, whose content is their bytes."""
+        with self.open() as stream:
+            if codec_of(self.path.name):
+                file = pa.BufferReader(self.saw(stream.read()))
+            else:
+                file = pa.OSFile(bytes(self.path))
+                for block in iter(lambda: stream.read(BLOCK), b""):
+                    self.saw(block)
+        with file:
+            yield file
+
+
+def _only_member(archive: zipfile.ZipFile) -> str:
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise Unreadable(f"the zip archive holds {len(names)} files; unpack it, or zip each file by itself")
+    return names[0]
+
+
+def line_end(block: bytes) -> int:
+    """Where the block's last whole line ends."""
+    return block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
+
+
+def check_length(unfinished: int) -> None:
+    if unfinished > LONGEST_RECORD:
+        raise Unreadable(f"one record is longer than the limit of {LONGEST_RECORD >> 20} MB")
+
+
+def not_text(options: ReaderOptions) -> Unreadable:
+    return Unreadable(
+        f"the file is not {options.encoding} text; set `encoding`, such as `encoding: cp1252` or `utf-16`"
+    )
+
+
+def typed_piece(rows: pa.Table) -> Piece:
+    return Piece(simplify(rows), rows.num_rows, typed=True)

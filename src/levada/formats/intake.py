@@ -1,0 +1,207 @@
+"""Turns the pieces that formats read into the typed chunks that steps take.
+
+Nothing is rejected until everything has been read, because a file may yet prove unreadable or already loaded.
+"""
+
+import base64
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from levada.base.arrays import distinct_names, find, where, whole
+from levada.base.errors import Failure, Unreadable, suggest
+from levada.base.threads import in_parallel
+from levada.formats.inference import Column, Inference, Raw, unpack
+from levada.formats.input import DOCUMENT, Piece
+from levada.formats.reader import ReaderOptions
+from levada.kit.batch import Scope
+from levada.kit.rows import AT, Chunks, Errors, Spool, gathered, parts_of
+from levada.types import json
+from levada.types.convert import convert, misfit
+from levada.types.merge import merge_fields, widened
+from levada.types.names import NULL, TEXT
+
+
+class Arrival(NamedTuple):
+    piece: Piece
+    start: int
+    """The origin just before the piece's first row."""
+    constants: Mapping[str, str | None]
+    """Columns that all its rows share."""
+
+
+class Intake:
+    def __init__(self, options: ReaderOptions, scope: Scope, remembered: str | None) -> None:
+        self._options, self._scope, self._scratch = options, scope, scope.batch.scratch
+        self._kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(remembered))) if remembered else pa.schema([])
+        self._spelled = {name.lower(): name for name in (*options.columns, *self._kept.names, AT)}
+        self._known = {_loosely(name): name for name in self._spelled.values()}
+        self._names = cache(self._adopt)
+        self._chunks: list[Raw] = []
+        self._broken = Spool(self._scratch)
+        self._columns: dict[str, Column] = {}
+        self._dropped: set[int] = set()
+        self._skipped: dict[int, int] = {}
+        self._suspects: dict[str, list[int]] = {}
+        self.delimiters: dict[int, str | None] = {}
+        scope.batch.reading = options.reading
+        scope.batch.declared |= {name.lower(): kind.arrow for name, kind in options.columns.items()}
+
+    def take(self, arrivals: Iterable[Arrival]) -> None:
+        groups = groupby(
+            arrivals, lambda a: (a.piece.typed and a.piece.rows.schema, DOCUMENT in a.piece.rows.schema.names)
+        )
+        for (own_schema, documents), alike in groups:
+            chunks = gathered(map(self._rows, alike))
+            typed = frozenset(self._names(tuple(own_schema.names)) if own_schema else ())
+            for rows in in_parallel(self._spread, chunks) if documents else chunks:
+                self._chunks.append(Raw(self._scratch.hold(rows), typed))
+
+    def drop(self, part: int) -> None:
+        """Forgets all that was read from this part."""
+        self._dropped.add(part)
+
+    def skip(self, part: int, through: int) -> None:
+        """Leaves out the part's rows up to this origin. They still show how the file spells things."""
+        self._skipped[part] = through
+
+    def suspect(self, origin: int, reason: str) -> None:
+        """Rejects the row with this origin, if there is one."""
+        self._suspects.setdefault(reason, []).append(origin)
+
+    def settle(self, refuse: Callable[[int, Unreadable], None], keep_absent: bool) -> str:
+        """Gives every column its type, and returns the types to remember. `refuse` gets each ambiguous part."""
+        while True:
+            self._forget_dropped()
+            inference = Inference(self._chunks, self._options.reading, self.delimiters, self._scratch)
+            for name in self._column_names(keep_absent):
+                kept = self._kept.field(name).type if name in self._kept.names else NULL
+                declared = find(self._options.columns, name)
+                self._columns[name] = inference.column(
+                    name, kept, self._options.columns[declared] if declared else None
+                )
+            if not inference.refused:
+                break
+            self._columns.clear()
+            for part, error in inference.refused.items():
+                self.drop(part)
+                refuse(part, error)
+        found = [pa.field(name, column.type) for name, column in self._columns.items()]
+        kept_fields = [f.with_type(NULL) if find(self._options.columns, f.name) else f for f in self._kept]
+        return base64.b64encode(merge_fields([kept_fields, found], widened).serialize()).decode()
+
+    def chunks(self) -> Chunks:
+        for rows in self._broken.drain():
+            rows = self._unskipped(rows, self._dropped)
+            for reason in rows["reason"].unique().to_pylist():
+                self._scope.reject(rows.filter(pc.equal(rows["reason"], reason)).drop_columns("reason"), reason)
+        return gathered(rows for rows in in_parallel(self._typed, self._drain()) if rows.num_rows)
+
+    def _rows(self, arrival: Arrival) -> pa.Table:
+        (rows, _, numbers, broken, _), start, constants = arrival
+        if broken := list(broken):
+            places, reasons, texts = zip(*broken, strict=True)
+            self._note_broken(pc.add(pa.array(places), start), pa.array(reasons), pa.array(texts))
+        origins = pa.arange(start + 1, start + 1 + rows.num_rows) if numbers is None else pc.add(numbers, start)
+        constants = {name: value for name, value in constants.items() if not find(rows.column_names, name)}
+        columns = [*rows.columns, *(pa.repeat(pa.scalar(value, TEXT), rows.num_rows) for value in constants.values())]
+        return pa.table([*columns, origins], [*self._names((*rows.column_names, *constants)), AT])
+
+    def _note_broken(self, origins: pa.Array, reasons: pa.Array, texts: pa.Array) -> None:
+        with self._scope.batch.lock:
+            self._broken.add(pa.table({"reason": reasons, "_text": texts, AT: origins}))
+
+    def _adopt(self, names: tuple[str, ...]) -> list[str]:
+        """Each name as it was first spelled: `Order Id` joins a known `order_id`."""
+        present, adopted = {name.lower() for name in names}, []
+        for name in distinct_names([AT, *(name or "column" for name in names)])[1:]:
+            known = self._known.get(_loosely(name), name)
+            if name.lower() not in self._spelled and known.lower() not in present:
+                present.add((name := known).lower())
+            adopted.append(self._spelled.setdefault(name.lower(), name))
+        return adopted
+
+    def _spread(self, rows: pa.Table) -> pa.Table:
+        """JSON records as columns of JSON values."""
+        documents = whole(rows[DOCUMENT])
+        fields, others = json.objects(json.as_json(documents))
+        merged: dict[str, pa.Array] = {}
+        for key, values in fields.items():
+            same = find(merged, key)  # records may differ in the case of a key
+            if same and where(pc.and_(values.is_valid(), merged[same].is_valid())) is None:
+                key, values = same, json.as_json(pc.coalesce(merged[same].storage, values.storage))
+            merged[key] = values
+        with self._scope.batch.lock:
+            names = self._names(tuple(merged))
+        rest = rows.drop_columns([name for name in rows.column_names if name == DOCUMENT or name in names])
+        spread = pa.table([*merged.values(), *rest.columns], [*names, *rest.column_names])
+        if others is None:
+            return spread
+        reasons = pa.repeat("the record is not a JSON object, or is broken, or gives a key twice", others.true_count)
+        self._note_broken(whole(rows[AT]).filter(others), reasons, documents.filter(others))
+        return spread.filter(pc.invert(others))
+
+    def _forget_dropped(self) -> None:
+        dropped, chunks = pa.array(self._dropped, pa.int64()), []
+        for chunk in self._chunks:
+            gone = where(pc.is_in(parts_of(chunk.held.load([AT])[0]), dropped)) if self._dropped else None
+            if gone is not None and gone.false_count:
+                rows = chunk.held.load().filter(pc.invert(gone))
+                # A column that only the dropped parts had must not outlive them.
+                rows = rows.select(
+                    [n for n in rows.column_names if rows[n].null_count < rows.num_rows or n in chunk.typed]
+                )
+                chunks.append(Raw(self._scratch.hold(rows), chunk.typed))
+            elif gone is None:
+                chunks.append(chunk)
+        self._chunks = chunks
+
+    def _column_names(self, keep_absent: bool) -> list[str]:
+        found = dict.fromkeys(name for chunk in self._chunks for name in chunk.held.schema.names if name != AT)
+        others = [name for name in found if not find(self._options.columns, name)]
+        for name in self._options.columns:
+            absent = not find(found, name) and not find(self._kept.names, name)
+            if absent and (hint := suggest(name, others)).startswith("did you mean"):
+                raise Failure(f"`columns` gives a type to `{name}`, which the files do not have; {hint}")
+        kept = [name for name in self._kept.names if keep_absent or name in found]
+        declared = (self._spelled[name.lower()] for name in self._options.columns)
+        return list(dict.fromkeys([*kept, *found, *declared])) if found else []
+
+    def _drain(self) -> Iterator[tuple[int, Raw]]:
+        self._chunks.reverse()
+        return ((index, self._chunks.pop()) for index in range(len(self._chunks)))
+
+    def _unskipped(self, rows: pa.Table, dropped: Iterable[int] = ()) -> pa.Table:
+        limits = self._skipped | dict.fromkeys(dropped, 2**63 - 1)
+        if not limits:
+            return rows
+        limit = pa.array(limits.values()).take(pc.index_in(parts_of(rows[AT]), pa.array(list(limits))))
+        return rows.filter(pc.greater(rows[AT], limit.fill_null(-1)))
+
+    def _typed(self, numbered: tuple[int, Raw]) -> pa.Table:
+        index, chunk = numbered
+        raw, columns = chunk.held.load(), {}
+        unfit = {reason: pa.array(origins) for reason, origins in self._suspects.items()}
+        given = dict(zip(raw.column_names, raw.columns, strict=True))
+        for name, (kind, converted) in self._columns.items():
+            if index in converted:
+                columns[name], lost = unpack(converted.pop(index))
+            else:
+                columns[name], lost = convert(given[name] if name in given else pa.nulls(raw.num_rows), kind)
+            if lost is not None:
+                fix = "" if find(self._options.columns, name) else "; to keep such values, declare it text in `columns`"
+                unfit[misfit(name, kind) + fix] = whole(raw[AT]).filter(lost)
+        rows, raw = self._unskipped(pa.table({**columns, AT: raw[AT]})), self._unskipped(raw) if unfit else raw
+        for reason, origins in unfit.items():
+            if (lost := where(pc.is_in(raw[AT], origins))) is not None:
+                rows, raw = self._scope.check(raw, Errors(lost, reason), rows), raw.filter(pc.invert(lost))
+        return rows
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", name).lower()

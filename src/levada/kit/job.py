@@ -1,0 +1,42 @@
+"""One run of one pipeline, as its components see it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from levada.base import secrets
+from levada.kit.events import Listener, Notice
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    date: date
+    defaults: Mapping[str, Any]
+    """The file's parameters."""
+    overrides: Mapping[str, Any]
+    """The parameters that this run sets."""
+    state: Path
+    """Where state is kept for a sink that has no place of its own for it."""
+    memory: int
+    emit: Listener
+    own_paths: frozenset[Path] = frozenset()
+    """The pipeline's files and what it writes, which a source must not take for input."""
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return {**self.defaults, **self.overrides}
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        """What templates see."""
+        return {"params": self.params, "run": {"date": self.date.isoformat()}}
+
+    @property
+    def sql_params(self) -> dict[str, Any]:
+        return {"run_date": self.date, **self.params}
+
+    def notice(self, message: str) -> None:
+        self.emit(Notice(secrets.hide(message)))

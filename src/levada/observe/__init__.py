@@ -1,0 +1,1 @@
+"""Tells people how a run goes: at the terminal, and through alerts."""

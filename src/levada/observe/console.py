@@ -1,0 +1,78 @@
+"""A run as a person follows it on standard error: a bar at a terminal, plain lines otherwise, then the summary."""
+
+import re
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from levada.kit.events import Event, Finished, Notice, Progress, Started
+from levada.kit.summary import Summary
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_COLOURS = {"ok": 32, "rejects": 33, "failed": 31}
+_BAR_AFTER, _LINE_EVERY = 0.3, 10.0  # seconds; a quick run shows only its summary
+
+
+def printable(text: str) -> str:
+    """Text from data must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], text)
+
+
+class Console:
+    def __init__(self, colour: bool) -> None:
+        self._is_terminal, self._colour = sys.stderr.isatty(), colour
+        self._name, self._next = "", 0.0
+        self._bar: rich.progress.Progress | None = None
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Started(name):
+                self._name, self._next = name, time.monotonic() + (_BAR_AFTER if self._is_terminal else _LINE_EVERY / 5)
+            case Progress() if time.monotonic() >= self._next:
+                self._show(event)
+            case Notice(message):
+                self._say(printable(f"{self._name}: {message}"))
+            case Finished(summary):
+                self._say(*self._summary(summary))
+
+    def close(self) -> None:
+        if self._bar:
+            self._bar.stop()
+        self._bar = None
+
+    def _say(self, *lines: str) -> None:
+        self.close()
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+    def _show(self, progress: Progress) -> None:
+        activity, done, total = progress
+        amount = f"{done / 1e6:,.0f} of {total / 1e6:,.0f} MB" if total else f"{done:,} rows"
+        if not self._is_terminal:
+            self._next = time.monotonic() + _LINE_EVERY
+            self._say(f"{self._name}: {activity}, {amount}")
+            return
+        if self._bar is None:
+            from rich.console import Console as Screen
+            from rich.progress import BarColumn, TextColumn, TimeElapsedColumn
+            from rich.progress import Progress as Bar
+
+            columns = (TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn())
+            self._bar = Bar(*columns, console=Screen(stderr=True), transient=True, redirect_stdout=False)
+            self._bar.add_task("")
+            self._bar.start()
+        task = self._bar.tasks[0]
+        task.description, task.completed, task.total = f"{self._name}: {activity}, {amount}", done, total
+
+    def _summary(self, summary: Summary) -> list[str]:
+        status = f"\x1b[1;{_COLOURS[summary.status]}m{summary.status}\x1b[0m" if self._colour else summary.status
+        title = f"{printable(summary.pipeline)}: {status} in {summary.seconds:.1f} s"
+        if summary.stages:
+            return [f"{title}, after {len(summary.stages)} stages"]
+        lines = [summary.counts if summary.batches else "nothing was committed" if summary.error else "nothing new"]
+        changing = {name: flow for name, flow in summary.steps.items() if flow["in"] != flow["out"]}
+        lines += [f"{name}: {flow['in']:,} in, {flow['out']:,} out" for name, flow in changing.items()]
+        lines += [f"rejected {reason}" for reason in summary.main_reasons()]
+        lines += [f"error: {summary.error}"] if summary.error else []
+        return [title, *(f"  {printable(line)}" for line in lines)]

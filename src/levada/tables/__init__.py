@@ -1,0 +1,1 @@
+"""Delta tables: reading a snapshot, writing data files, and changing a table in one commit."""

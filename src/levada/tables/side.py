@@ -1,0 +1,50 @@
+"""The tables of rejects and duplicates. They take any row: a column becomes text sooner than lose a value."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+
+from levada.base.errors import Conflict
+from levada.base.scratch import Scratch
+from levada.kit.rows import Spool
+from levada.tables.schema import storable
+from levada.tables.snapshot import Change, Snapshot
+from levada.tables.write import needs_rewrite, rewrite, write
+from levada.types.merge import common_type, conform, merge_fields
+from levada.types.names import TEXT
+
+_TRIES = 20
+
+
+def publish(
+    path: Path, chunks: Iterable[pa.Table], writer: str, number: int, replaces: str | None, memory: int
+) -> None:
+    """Appends a batch's rows unless the table has them, after deleting the rows that match `replaces`."""
+    spool = Spool(Scratch(memory // 4), chunks)
+    for _ in range(_TRIES - 1):
+        with suppress(Conflict):  # pipelines that share a table share its side tables
+            return _publish(path, spool, writer, number, replaces, memory)
+    return _publish(path, spool, writer, number, replaces, memory)
+
+
+def _publish(path: Path, spool: Spool, writer: str, number: int, replaces: str | None, memory: int) -> None:
+    table = Snapshot(path)
+    if (table.marker(writer) or 0) >= number:
+        return
+    if replaces and table.delta:
+        table = table.delete(replaces)
+    if not spool.sizes:
+        return
+    schema = pa.schema((field.name, storable(field.type)) for field in merge_fields([table.schema, spool.schema]))
+    lossy = {name for rows in spool.read() for name in conform(rows, schema)[1]}
+    if needs_rewrite(table, schema):
+        lossy |= {name for file in table.files for rows in table.read(file) for name in conform(rows, schema)[1]}
+    schema = pa.schema(f.with_type(storable(common_type(f.type, TEXT))) if f.name in lossy else f for f in schema)
+    prefix = f"part-{number:06}-{os.urandom(8).hex()}"
+    added = write(table, (conform(rows, schema)[0] for rows in spool.read()), (), prefix, memory)
+    if replaces_all := needs_rewrite(table, schema):
+        added += rewrite(table, table.files, schema, prefix, memory)
+    table.commit(Change(schema, (), added, replaces_all=replaces_all), {writer: number})

@@ -1,0 +1,171 @@
+"""A Delta table as it stood at one version, and the commit that follows that version or fails."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake import CommitProperties, DeltaTable, Schema, Transaction
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
+
+from levada.base.arrays import find
+from levada.base.errors import Conflict, Failure
+from levada.base.sql import CHUNK_ROWS
+from levada.tables.files import DataFile, spell
+from levada.types.convert import convert
+from levada.types.merge import conform
+from levada.types.names import NULL, TEXT, plain
+
+# Delta has no type for a column of nothing but nulls. It is stored as text, with this mark, until it gets values.
+_UNTYPED = {b"levada.untyped": b"true"}
+# A table must have a column, even if its first batch had none.
+_PLACEHOLDER = pa.field("_empty", TEXT, metadata=_UNTYPED)
+_HARMLESS = {"appendOnly", "invariants", "timestampNtz", "deletionVectors", "v2Checkpoint", "vacuumProtocolCheck"}
+
+
+class Change(NamedTuple):
+    schema: pa.Schema
+    partition_by: Sequence[str]
+    added: Sequence[DataFile] = ()
+    removed: Sequence[DataFile] = ()
+    replaces_all: bool = False
+
+
+class Snapshot:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.delta: DeltaTable | None = None
+        if any((path / "_delta_log").glob("[0-9]*")):
+            with _translated(path):
+                self.delta = DeltaTable(path.as_uri())
+
+    @property
+    def version(self) -> int:
+        return self.delta.version() if self.delta else -1
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        fields = pa.schema(self.delta.schema().to_arrow()) if self.delta else []
+        typed = (field.with_type(NULL if field.metadata == _UNTYPED else plain(field.type)) for field in fields)
+        return pa.schema(
+            f.remove_metadata() if f.type == NULL else f for f in typed if (f.name, f.type) != ("_empty", NULL)
+        )
+
+    @cached_property
+    def partition_by(self) -> list[str]:
+        return self.delta.metadata().partition_columns if self.delta else []
+
+    @cached_property
+    def files(self) -> list[DataFile]:
+        if self.delta is None:
+            return []
+        actions = pa.table(self.delta.get_add_actions())
+        if "deletion_vector" in actions.column_names and actions["deletion_vector"].null_count < actions.num_rows:
+            raise Failure(f"{self.path} has deletion vectors; apply them first, with OPTIMIZE or REORG TABLE")
+        values = [spell(actions["partition"].combine_chunks().field(name)).to_pylist() for name in self.partition_by]
+        bounds = [actions[b].to_pylist() if b in actions.column_names else [{}] * len(actions) for b in ("min", "max")]
+        plain_columns = (actions[name].to_pylist() for name in ("path", "size_bytes", "modification_time"))
+        return [
+            DataFile(unquote(path), size, tuple(partition), modified, "", low or {}, high or {})
+            for path, size, modified, low, high, *partition in zip(*plain_columns, *bounds, *values, strict=True)
+        ]
+
+    def marker(self, name: str) -> int | None:
+        return self.delta.transaction_version(name) if self.delta else None
+
+    def history(self, since: int = -1) -> list[dict[str, Any]]:
+        """The commits after version `since` that the log still has, newest first."""
+        return list(self.delta.history(self.version - since)) if self.delta and self.version > since else []
+
+    def read(self, file: DataFile, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        schema = pa.schema(map(self.schema.field, self.schema.names if names is None else names))
+        with pa.OSFile(bytes(self.path / file.path)) as content:
+            parquet = pq.ParquetFile(content, coerce_int96_timestamp_unit="us")
+            present = [n for n in parquet.schema_arrow.names if find(schema.names, n) and n not in self.partition_by]
+            for batch in parquet.iter_batches(CHUNK_ROWS, columns=present):
+                columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+                for name, value in zip(self.partition_by, file.partition, strict=True):
+                    columns[name] = pa.repeat(
+                        convert(pa.array([value], TEXT), self.schema.field(name).type).values[0], len(batch)
+                    )
+                yield conform(pa.table(columns or {"": pa.nulls(len(batch))}), schema)[0]
+
+    def dataset(self) -> object | None:
+        """For a query to scan."""
+        with _translated(self.path):
+            return self.delta.to_pyarrow_dataset() if self.delta else None
+
+    def check_writable(self) -> None:
+        """Refuses a table with rules that a writer must enforce and this one does not."""
+        if self.delta is None:
+            return
+        settings = self.delta.metadata().configuration
+        rules = set(self.delta.protocol().writer_features or ()) - _HARMLESS - {"changeDataFeed", "checkConstraints"}
+        rules |= {key for key in settings if key.startswith("delta.constraints.")}
+        rules |= {"column mapping"} if settings.get("delta.columnMapping.mode", "none") != "none" else set()
+        rules |= {key.decode() for field in self.schema for key in field.metadata or () if key.startswith(b"delta.")}
+        if rules:
+            raise Failure(f"{self.path} uses {', '.join(sorted(rules))}, which Levada cannot write")
+
+    def commit(self, change: Change, markers: Mapping[str, int], note: Mapping[str, Any] | None = None) -> None:
+        """Raises Conflict if there is any commit after this snapshot."""
+        schema, partition_by = _delta_schema(change.schema), list(change.partition_by)
+        transactions = [Transaction(name, version) for name, version in markers.items()]
+        properties = CommitProperties({"levada": note} if note else None, 0, transactions)
+
+        def values(file: DataFile) -> dict[str, str | None]:
+            return dict(zip(partition_by, file.partition, strict=True))
+
+        adds = [AddAction(f.path, f.size, values(f), f.modified, True, f.stats) for f in change.added]
+        with _translated(self.path):
+            if self.delta is None:
+                self.path.mkdir(parents=True, exist_ok=True)
+                uri = self.path.as_uri()
+                create_table_with_add_actions(
+                    uri, schema, adds, partition_by=partition_by, commit_properties=properties
+                )
+                return
+            if not change.replaces_all and change.schema != self.schema:
+                # An append cannot carry a schema, so new columns go first, by themselves and empty.
+                new = [f for f in change.schema if f.name not in self.schema.names or f != self.schema.field(f.name)]
+                alone = CommitProperties(max_commit_retries=0)
+                self.delta.alter.add_columns(_delta_schema(pa.schema(new)).fields, commit_properties=alone)
+            now = time.time_ns() // 10**6
+            removes = [RemoveAction(f.path, True, now, f.size, values(f)) for f in change.removed]
+            mode = "overwrite" if change.replaces_all else "append"
+            self.delta.create_write_transaction(
+                [*adds, *removes], mode, schema, partition_by, commit_properties=properties
+            )
+
+    def delete(self, condition: str) -> "Snapshot":
+        """Deletes the matching rows in a commit of its own, and returns the table as it then is."""
+        assert self.delta
+        with _translated(self.path):
+            self.delta.delete(condition)
+        return Snapshot(self.path)
+
+
+def stored(kind: pa.DataType) -> pa.DataType:
+    return TEXT if kind == NULL else kind
+
+
+def _delta_schema(schema: pa.Schema) -> Schema:
+    fields = [f.with_metadata(_UNTYPED) if f.type == NULL else f for f in schema] or [_PLACEHOLDER]
+    return Schema.from_arrow(pa.schema(field.with_type(stored(field.type)) for field in fields))
+
+
+@contextmanager
+def _translated(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except DeltaError as error:
+        if isinstance(error, CommitFailedError) or "already exists" in str(error):
+            raise Conflict(f"another writer keeps changing {path}; run again") from error
+        state = "is not a whole Delta table" if isinstance(error, TableNotFoundError) else "cannot be used"
+        raise Failure(f"{path} {state}: {error}") from error

@@ -1,0 +1,1 @@
+"""Column types: their names, conversions that lose nothing, and inference from text."""
