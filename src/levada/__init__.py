@@ -7,11 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from levada.base.errors import Failure, Invalid, LevadaError
+from levada.base.version import VERSION
 
 if TYPE_CHECKING:
     from levada.pipeline import Pipeline, Result, RowsRejected, RunFailed, Summary, load
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["Failure", "Invalid", "LevadaError", "Pipeline", "Result", "RowsRejected", "RunFailed", "Summary", "load"]
 
 

@@ -75,7 +75,7 @@ class Pipeline:
         """Loads what the source has, and returns the summary. Raises `RunFailed`, which holds it, if the run fails."""
         if not self.spec.source and not self.spec.stages:
             raise Invalid("the pipeline has no `source`; add one, or give --input")
-        summary, error = engine.run(self.spec, self._jobs(params, date, memory, listener))
+        summary, error = engine.run(self.spec, self.jobs(params, date, memory, listener))
         if error:
             raise RunFailed(summary) from error
         return summary
@@ -91,7 +91,7 @@ class Pipeline:
         """Like `apply`, and with the rejects and the duplicates. Neither touches the source or the sink."""
         if self.spec.stages:
             raise Invalid("a pipeline of stages has no steps of its own to apply")
-        batch, rows = Batch(self._jobs(params, date)(self.spec)), from_frame(frame)
+        batch, rows = Batch(self.jobs(params, date)(self.spec)), from_frame(frame)
         rows = numbered(rows.rename_columns(distinct_names(rows.column_names)), at(batch.origins.add("row "), 1))
         flow = Flow(self.spec.steps, batch)
         chunks = (rows.slice(start, sql.CHUNK_ROWS) for start in range(0, max(rows.num_rows, 1), sql.CHUNK_ROWS))
@@ -108,7 +108,7 @@ class Pipeline:
         if stage and stage not in stages:
             raise Invalid(f"there is no stage `{stage}`; {suggest(stage, stages)}")
         spec = stages[stage] if stage else self.spec.pipelines()[-1]
-        job = self._jobs(params, date)(spec)
+        job = self.jobs(params, date)(spec)
         target = spec.sink.open(job)
         try:
             select = Select(statement)
@@ -128,14 +128,14 @@ class Pipeline:
 
     def runs(self, limit: int = 20, params: Params = None, *, date: Date = None) -> list[Summary]:
         """The latest runs, oldest first. Each stage has its own."""
-        job_for = self._jobs(params, date)
+        job_for = self.jobs(params, date)
         states = (State(spec.sink.open(job_for(spec)).state, spec.name) for spec in self.spec.pipelines())
         return sorted((run for state in states for run in state.runs(limit)), key=lambda run: run.started)[-limit:]
 
-    def _jobs(
+    def jobs(
         self, params: Params, date: Date, memory: str | None = None, listener: Listener | None = None
     ) -> Callable[[PipelineSpec], Job]:
-        """Checks a run's arguments before anything is touched."""
+        """Checks a run's arguments before anything is touched, and gives the job of the pipeline or of a stage."""
         try:
             day = datetime.date.fromisoformat(str(date)[:10]) if date else datetime.datetime.now(datetime.UTC).date()
         except ValueError:

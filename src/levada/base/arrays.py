@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import reduce
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from levada.base.errors import Failure, suggest
 
 # Which rows something applies to, without nulls. None stands for no row, which is the common and cheap case.
-Mask = pa.Array | None
+Mask: TypeAlias = pa.Array | None
 
 
 def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:

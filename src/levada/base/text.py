@@ -1,6 +1,7 @@
 """Text from a pipeline file, which remembers where and how it was typed."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 from levada.base.errors import Position
@@ -21,6 +22,11 @@ class Text(str):
 
 def position(value: object) -> Position | None:
     return value.at if isinstance(value, Text) else None
+
+
+def folder_of(value: object) -> Path:
+    """What paths in this value are relative to: the file that holds it, or else the current folder."""
+    return (value.at.file.parent if isinstance(value, Text) else Path()).absolute()
 
 
 def as_code(value: str) -> str:

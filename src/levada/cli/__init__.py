@@ -1,10 +1,11 @@
-"""The `levada` command. Only the arguments are declared here, so that help starts at once."""
+"""The `levada` command. Each subcommand is a module with a `main`, loaded only when it is run."""
 
 import argparse
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
 import levada
@@ -53,10 +54,10 @@ def parser() -> argparse.ArgumentParser:
 def call(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit code."""
     arguments = parser().parse_args(argv)
-    from levada.cli import commands
+    from levada.cli import shell
 
     try:
-        return int(getattr(commands, arguments.command)(arguments))
+        return int(import_module(f"{__name__}.{arguments.command}").main(arguments))
     except BrokenPipeError:
         return 1
     except KeyboardInterrupt:
@@ -64,8 +65,8 @@ def call(argv: Sequence[str] | None = None) -> int:
         return 1
     except Exception as error:
         if arguments.debug:
-            commands.show_traceback(error)
-        print(secrets.hide(commands.explain(error)), file=sys.stderr)
+            shell.show_traceback(error)
+        print(secrets.hide(shell.explain(error)), file=sys.stderr)
         return 2 if isinstance(error, levada.Invalid) else 1
 
 

@@ -5,7 +5,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, MappingNode, Node, ScalarNode, SequenceNode, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from levada.base.errors import Invalid, Position, Problem
 from levada.base.text import Text
@@ -76,6 +78,7 @@ class Document:
             ]
         if isinstance(node, MappingNode):
             return self._mapping(node, at, depth + 1)
+        assert isinstance(node, ScalarNode)
         if node.style is None and node.value in ("", "~", "null", "Null", "NULL"):
             return None
         # JSON spells a character beyond the first plane as two escapes.

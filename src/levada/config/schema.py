@@ -8,6 +8,7 @@ from pydantic.json_schema import models_json_schema
 from levada.config.spec import PipelineSpec
 from levada.kit import registry
 from levada.kit.components import Component
+from levada.kit.options import Options
 
 
 def components() -> dict[registry.Role, dict[str, type[Component]]]:
@@ -16,7 +17,7 @@ def components() -> dict[registry.Role, dict[str, type[Component]]]:
 
 def json_schema() -> dict[str, Any]:
     known = components()
-    classes = [PipelineSpec, *(cls for kinds in known.values() for cls in kinds.values())]
+    classes: list[type[Options]] = [PipelineSpec, *(cls for kinds in known.values() for cls in kinds.values())]
     definitions = models_json_schema([(cls, "validation") for cls in classes])[1]["$defs"]
     for role, kinds in known.items():
         choices = {

@@ -103,7 +103,7 @@ class PipelineSpec(Options):
     steps: Annotated[list[StepSpec], BeforeValidator(lambda steps: steps or [])] = Field(
         [], description="What is done to them, in order."
     )
-    sink: Annotated[Sink, _of("sink")] = Field({"stdout": {}}, validate_default=True, description="Where they go.")  # type: ignore[assignment]
+    sink: Annotated[Sink, _of("sink")] = Field({"stdout": {}}, validate_default=True, description="Where they go.")
     stages: list["PipelineSpec"] = Field(
         [], description="Named pipelines that run in order, instead of `source`, `steps` and `sink`."
     )

@@ -155,7 +155,7 @@ class Protocol:
                 filter(None, (self._source.overlap(memory, theirs) for theirs in other.memories())), None
             ):
                 raise Failure(
-                    f"the pipeline `{other.name}` has already loaded {shared} into this sink. If this is that pipeline, "
+                    f"the pipeline `{other.name}` has already loaded {shared} into this sink. If this is that one, "
                     f"say `name: {other.name}`. If it is another that should load it too, say `independent: true`"
                 )
 

@@ -122,7 +122,7 @@ def _mend(
     """Takes back the rows that only have empty cells too many, or only lack unnamed ones."""
     mended, broken = [], []
     for number, row in odd:
-        cells = None
+        cells: list[str] | None = None
         with suppress(CsvError):
             cells = next(split_record([row.text], layout.delimiter, options), [])
         if cells is not None and not "".join(cells).strip():

@@ -20,7 +20,8 @@ Cells = list[list[Any]]
 def read(source: Input) -> Tasks:
     with source.open() as stream:
         try:
-            cells = _sheet(CalamineWorkbook.from_filelike(io.BytesIO(stream.read()), load_merged_cells=False), source)
+            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()), load_merged_cells=False)  # type: ignore[call-arg]
+            cells = _sheet(book, source)
         except CalamineError as error:
             raise Unreadable("the file is not a whole workbook", str(error)) from None
     return parse(source, _as_csv(cells), ",", source.options.model_copy(update={"quote": '"', "escape": None}))

@@ -119,7 +119,7 @@ def _lines(rows: pa.Table) -> pa.Array:
     return pc.coalesce(rows[DOCUMENT].combine_chunks(), encode(rows.drop_columns(DOCUMENT)))
 
 
-def reread(stream: IO[bytes], format: str) -> Iterator[pa.Table]:
+def reread(stream: pa.NativeFile, format: str) -> Iterator[pa.Table]:
     """What `write` wrote, with each record as it stands."""
     records = (line.rstrip(b",\n") for line in io.BufferedReader(stream) if line.startswith(b"{"))
     while some := list(islice(records, CHUNK_ROWS)):

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from levada.base.arrays import distinct_names
 from levada.base.errors import Unreadable
@@ -68,15 +68,15 @@ def _layout(delimiter: str, cells: Row, header: Row, lines: int, padded: bool) -
     return Layout(delimiter, names, unnamed, header, lines, padded)
 
 
-def split_record(lines: list[str], delimiter: str, options: ReaderOptions) -> "csv.Reader":
-    quoting = csv.QUOTE_MINIMAL if options.quote else csv.QUOTE_NONE
+def split_record(lines: list[str], delimiter: str, options: ReaderOptions) -> Any:
+    """A `csv.reader` over the lines."""
     quote, escape = options.quote or None, options.escape or None
     return csv.reader(
         lines,
         delimiter=delimiter,
         quotechar=quote,
         escapechar=escape,
-        quoting=quoting,
+        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
         skipinitialspace=delimiter != " ",
     )
 

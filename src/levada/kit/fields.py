@@ -13,7 +13,7 @@ from pydantic_core import core_schema
 from levada.base import secrets
 from levada.base.errors import Failure
 from levada.base.templates import Template
-from levada.base.text import Text, as_code, position
+from levada.base.text import Text, as_code, folder_of
 from levada.kit.job import Job
 from levada.types.convert import Converted, convert
 from levada.types.names import parse_type
@@ -66,7 +66,7 @@ class Location(Parsed):
             raise ValueError("the path is empty")
         if re.match(r"\w+://", text):
             raise ValueError("only local paths are supported")
-        self.base = (at.file.parent if (at := position(text)) else Path()).absolute()
+        self.base = folder_of(text)
         self.template = Template(text)
 
     def undefined(self, job: Job) -> str | None:

@@ -122,7 +122,7 @@ def _lines(summary: Summary, owner: Mapping[str, str]) -> list[str]:
 class _NoRedirects(urllib.request.HTTPRedirectHandler):
     """A redirect would take the headers to a host that the pipeline does not name."""
 
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None
 
 

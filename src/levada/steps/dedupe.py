@@ -69,7 +69,8 @@ class Dedupe(Step):
         ranking = ", ".join([*terms, f"{_PLACE} {'desc' if self.keep == 'last' else 'asc'}"])
         # Few keys repeat, so only their rows are ranked.
         statement = f"""
-            select {_PLACE} from batch semi join (select {key} from batch group by all having count(*) > 1) using ({key})
+            select {_PLACE} from batch
+            semi join (select {key} from batch group by all having count(*) > 1) using ({key})
             qualify row_number() over (partition by {key} order by {ranking}) > 1"""
         tables = {"batch": _scan(pa.schema(map(spool.schema.field, needed)), lambda: spool.read(needed))}
         if scope.held_by_sink and (held := scope.held_by_sink(spool, keys, self.within)):

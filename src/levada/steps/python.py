@@ -2,7 +2,6 @@ import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -11,7 +10,7 @@ from pydantic import Field
 
 from levada.base.arrays import distinct_names, put, require, where
 from levada.base.errors import Failure
-from levada.base.text import as_code, position
+from levada.base.text import as_code, folder_of
 from levada.kit.batch import Scope
 from levada.kit.components import Step
 from levada.kit.fields import Parsed
@@ -50,7 +49,7 @@ class Function(Parsed):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._module, _, self._name = self.text.partition(":")
-        self._folder = str((where.file.parent if (where := position(text)) else Path()).absolute())
+        self._folder = str(folder_of(text))
         if not all(part.isidentifier() for part in (*self._module.split("."), self._name)):
             raise ValueError("expected `module:name`, such as `models:score`")
 
@@ -85,7 +84,7 @@ class Row(Mapping[str, Any]):
         return self._columns[name][self._index]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._rows.column_names)
+        yield from self._rows.column_names
 
     def __len__(self) -> int:
         return int(self._rows.num_columns)

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -9,7 +8,7 @@ from levada.base import sql
 from levada.base.arrays import distinct_names
 from levada.base.errors import Failure
 from levada.base.templates import Template
-from levada.base.text import as_code, position
+from levada.base.text import as_code, folder_of
 from levada.base.usersql import Select
 from levada.kit.batch import Scope
 from levada.kit.components import Followed, Step
@@ -27,7 +26,7 @@ class Query(Parsed):
 
     def __init__(self, text: str) -> None:
         super().__init__(as_code(text))
-        self.folder = (where.file.parent if (where := position(text)) else Path()).absolute()
+        self.folder = folder_of(text)
         self.template = Template(self.text)
         is_template = any(mark in self.text for mark in ("{{", "{%", "{#"))
         self.fixed = None if is_template else parse_select(text, self.text)

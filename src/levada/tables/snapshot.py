@@ -69,7 +69,9 @@ class Snapshot:
         if "deletion_vector" in actions.column_names and actions["deletion_vector"].null_count < actions.num_rows:
             raise Failure(f"{self.path} has deletion vectors; apply them first, with OPTIMIZE or REORG TABLE")
         values = [spell(actions["partition"].combine_chunks().field(name)).to_pylist() for name in self.partition_by]
-        bounds = [actions[b].to_pylist() if b in actions.column_names else [{}] * len(actions) for b in ("min", "max")]
+        bounds: list[Any] = [
+            actions[b].to_pylist() if b in actions.column_names else [{}] * len(actions) for b in ("min", "max")
+        ]
         plain_columns = (actions[name].to_pylist() for name in ("path", "size_bytes", "modification_time"))
         return [
             DataFile(unquote(path), size, tuple(partition), modified, "", low or {}, high or {})

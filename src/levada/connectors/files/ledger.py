@@ -37,7 +37,8 @@ class Ledger:
         self.changes: Json = {}
 
     def _entry(self, name: str) -> dict[str, Any]:
-        return self.changes.get(_PREFIX + name) or self._memory.get(_PREFIX + name, {})
+        entry: dict[str, Any] = self.changes.get(_PREFIX + name) or self._memory.get(_PREFIX + name, {})
+        return entry
 
     def has_any(self, start: str) -> bool:
         return any(key.startswith(_PREFIX + start) for key in self._memory)

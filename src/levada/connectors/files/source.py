@@ -9,9 +9,9 @@ from typing import Literal
 
 from pydantic import Field
 
-import levada
 from levada.base import storage
 from levada.base.errors import Failure, Unreadable
+from levada.base.version import VERSION
 from levada.connectors.files.ledger import Ledger, shared_file
 from levada.connectors.files.listing import Selection, select
 from levada.connectors.files.reading import File, read_files, refuse
@@ -181,7 +181,7 @@ class FilesSource(Source, ReaderOptions):
 
     def _reader_digest(self) -> str:
         options = self.model_dump_json(include=set(ReaderOptions.model_fields))
-        return hashlib.sha256((levada.__version__ + options).encode()).hexdigest()[:12]
+        return hashlib.sha256((VERSION + options).encode()).hexdigest()[:12]
 
     def _claim(self, plan: Json, job: Job) -> tuple[list[File], list[str | None]]:
         """The planned files that are still there, moved out of the way of new drops if they are to be archived."""
