@@ -31,6 +31,12 @@ def parser() -> argparse.ArgumentParser:
 
     run = command("run", "load what the source has, and stop", of_pipeline=True)
     run.add_argument("--memory", metavar="SIZE", help="stay near this much memory, such as 2GB")
+    run.add_argument("--dry-run", action="store_true", help="count the requests that a run would make; change nothing")
+
+    backfill = command("backfill", "run a pipeline for each date of a range", of_pipeline=True)
+    backfill.add_argument("--from", dest="first", metavar="DATE", help="the first date (default: `start_date`)")
+    backfill.add_argument("--to", dest="last", metavar="DATE", help="the last date (default: today in UTC)")
+    backfill.add_argument("--memory", metavar="SIZE", help="stay near this much memory, such as 2GB")
 
     validate = command("validate", "check pipeline files, and name every mistake")
     validate.add_argument("paths", nargs="+", metavar="PATH", help="a pipeline file, or a folder of them")
@@ -42,6 +48,17 @@ def parser() -> argparse.ArgumentParser:
 
     runs = command("runs", "list a pipeline's latest runs", of_pipeline=True)
     runs.add_argument("--limit", type=int, default=20, help="how many (default: 20)")
+
+    maintain = command("maintain", "compact a pipeline's tables and delete their unused files", of_pipeline=True)
+    maintain.add_argument("--retain", default="7d", metavar="DURATION", help="keep versions this long (default: 7d)")
+
+    forget = command("forget", "erase a person from a pipeline's tables for good", of_pipeline=True)
+    forget.add_argument("--where", required=True, metavar="SQL", help='the rows to erase, such as "id = 42"')
+
+    convert = command("convert", "print a foreign pipeline file as a native one")
+    convert.add_argument("file", metavar="FILE", help="an enrichment or curation file")
+    convert.add_argument("--input", metavar="PATH", help="the files to read, where the format names none")
+    convert.add_argument("--output", metavar="PATH", help="the file or Delta table to write")
 
     init = command("init", "write a pipeline that works, with a sample to load")
     init.add_argument("folder", nargs="?", default=".", metavar="FOLDER", help="where (default: here)")

@@ -125,8 +125,8 @@ class State:
     def lost(self, commit: Commit) -> Failure:
         return Failure(
             f"the sink holds batch {commit.number} of `{self.name}`, but the record of what that loaded is missing "
-            f"from {self.folder}. Put the folder back; or delete the sink, to load it again; or take the loaded files out "
-            "of the source and give the pipeline a new `name`"
+            f"from {self.folder}. Put the folder back; or delete the sink, to load it again; or take the loaded "
+            "files out of the source and give the pipeline a new `name`"
         )
 
     def record(self, summary: Summary) -> None:

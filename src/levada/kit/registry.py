@@ -6,7 +6,7 @@ from typing import Literal
 from levada.base.errors import suggest
 from levada.kit.components import Component
 
-Role = Literal["source", "step", "sink", "alert"]
+Role = Literal["source", "step", "sink", "resource", "alert"]
 
 _BUILT_IN: dict[Role, dict[str, str]] = {
     "source": {
@@ -23,11 +23,22 @@ _BUILT_IN: dict[Role, dict[str, str]] = {
         "sql": "levada.steps.sql:Sql",
         "python": "levada.steps.python:Python",
         "dedupe": "levada.steps.dedupe:Dedupe",
+        "rest": "levada.steps.rest:Rest",
+        "lookup": "levada.steps.lookup:Lookup",
+        "cdc": "levada.steps.cdc:Cdc",
+        "anonymize": "levada.steps.anonymize:Anonymize",
     },
     "sink": {
         "delta": "levada.connectors.delta:DeltaSink",
         "files": "levada.connectors.files.sink:FilesSink",
         "stdout": "levada.connectors.stdout:Stdout",
+    },
+    "resource": {
+        "rest": "levada.connectors.rest:RestResource",
+        "postgres": "levada.connectors.postgres:Postgres",
+        "duckdb": "levada.connectors.duckdb:DuckDb",
+        "dynamodb": "levada.connectors.dynamodb:DynamoDb",
+        "elasticsearch": "levada.connectors.elasticsearch:Elasticsearch",
     },
     "alert": {
         "slack": "levada.observe.alerts:Slack",
