@@ -32,12 +32,16 @@ class Flow:
         self._steps, self._batch, self._target = steps, batch, target
         self._names = distinct_names(["source", "sink", *(step.name for step in steps)])[2:]
         self._passed = [0] * (len(steps) + 1)
+        self._private = max((n for n, s in enumerate(steps, 1) if getattr(s.action, "anonymizes", False)), default=0)
+        """How many steps see values that are yet to be anonymised."""
+        self.source_scope = Scope(batch, "source", private=self._private > 0)
 
     def run(self, chunks: Chunks) -> Chunks:
         chunks = self._counted(chunks, 0)
         for index, (step, name) in enumerate(zip(self._steps, self._names, strict=True)):
             checks_sink = self._target and step.action.keys_checked_in_sink()
-            scope = Scope(self._batch, name, step.on_error, partial(self._held_keys, index) if checks_sink else None)
+            held_by_sink = partial(self._held_keys, index) if checks_sink else None
+            scope = Scope(self._batch, name, step.on_error, held_by_sink, private=index < self._private)
             chunks = self._counted(_named(step, chunks, scope), index + 1)
         return chunks
 

@@ -114,7 +114,7 @@ class Protocol:
     def _stage(self, position: Position, plan: Plan, commit: Commit) -> Outcome:
         batch = Batch(self._as_planned(plan), *commit)
         flow = Flow(self._spec.steps, batch, self._target if self._spec.checks_sink else None)
-        delivery = self._source.read(plan.covers, position.memory, Scope(batch, "source"))
+        delivery = self._source.read(plan.covers, position.memory, flow.source_scope)
         receipt = self._target.stage(self._reported(flow.run(delivery.chunks)), Scope(batch, "sink"))
         flow.account()
         self._judge(batch.tally)

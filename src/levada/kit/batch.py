@@ -55,6 +55,11 @@ class Scope:
     on_error: OnError = "reject"
     held_by_sink: Callable[[Spool, list[str], float | None], HeldKeys | None] | None = None
     """Given the rows, their key columns and an age. Set if the step checks keys and the sink can tell."""
+    private: bool = False
+    """Whether its rows may hold values that are yet to be anonymised, which nothing may store or show.
+
+    True for the source and the steps up to the last `anonymize`.
+    """
 
     @property
     def job(self) -> Job:
