@@ -1,6 +1,7 @@
 """Text from a pipeline file, which remembers where and how it was typed."""
 
 import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,17 @@ def position(value: object) -> Position | None:
     return value.at if isinstance(value, Text) else None
 
 
+def rewritten(text: str, change: Callable[[str], str] | str) -> str:
+    """Other text that stands where `text` does: a constant, or a function of it, which keeps its variables."""
+    if not isinstance(text, Text):
+        return change if isinstance(change, str) else change(text)
+    result = Text(change if isinstance(change, str) else change(str(text)))
+    result.raw = change if isinstance(change, str) else change(text.raw)
+    result.at, result.plain = text.at, text.plain and result == text
+    result.unset = [] if isinstance(change, str) else text.unset
+    return result
+
+
 def folder_of(value: object) -> Path:
     """What paths in this value are relative to: the file that holds it, or else the current folder."""
     return (value.at.file.parent if isinstance(value, Text) else Path()).absolute()
@@ -32,7 +44,7 @@ def folder_of(value: object) -> Path:
 def as_code(value: str) -> str:
     """The text before variables were filled in: `${NAME}` means nothing in SQL or Python."""
     if isinstance(value, Text):
-        value.unset = []
+        value.unset.clear()
         return value.raw
     return value
 
@@ -57,3 +69,10 @@ def untangle(value: Any) -> Any:
     if isinstance(value, Text):
         return typed(value) if value.plain else str(value)
     return value
+
+
+def texts_in(value: Any) -> Iterator[Text]:
+    if isinstance(value, Text):
+        yield value
+    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from texts_in(item)
