@@ -12,9 +12,10 @@ from levada.base.errors import Invalid, Problem, suggest
 from levada.base.text import position, untangle
 from levada.kit import registry
 from levada.kit.batch import OnError
-from levada.kit.components import Alert, Followed, Sink, Source, Step
+from levada.kit.components import Alert, Followed, Resource, Sink, Source, Step
 from levada.kit.expression import Expression
 from levada.kit.fields import Location, Share
+from levada.kit.named import declare, pipeline_scope
 from levada.kit.options import Mistake, Options
 
 _CRON = re.compile(r"@(hourly|daily|weekly|monthly|yearly)|([-\w*/,#?]+ +){4}[-\w*/,#?]+")
@@ -42,6 +43,23 @@ def _component(role: registry.Role, value: Any) -> Any:
 
 def _of(role: registry.Role) -> PlainValidator:
     return PlainValidator(partial(_component, role))
+
+
+def _resources(given: Any) -> dict[str, Resource]:
+    """Declares each resource to the components that follow."""
+    if not isinstance(given := given or {}, dict):
+        raise ValueError("expected a mapping of names to resources")
+    resources, problems = {}, []
+    for name, value in given.items():
+        try:
+            resources[name] = _component("resource", value)
+            resources[name].declared_as(name, value if isinstance(value, str) else next(iter(value)))
+        except Invalid as error:
+            problems += [Problem(problem.message, problem.at or position(name)) for problem in error.problems]
+        declare(name, resources.get(name))
+    if problems:
+        raise Invalid(*problems)
+    return resources
 
 
 class StepSpec(Options):
@@ -99,6 +117,9 @@ class PipelineSpec(Options):
     params: Annotated[dict[str, Any], BeforeValidator(untangle)] = Field(
         {}, description="Parameters with their defaults, which `--set` overrides. One without a value must be set."
     )
+    resources: Annotated[dict[str, Resource], PlainValidator(_resources)] = Field(
+        {}, description="APIs and databases, by the names that steps use for them. Stages inherit them."
+    )
     source: Annotated[Source, _of("source")] | None = Field(None, description="Where rows come from.")
     steps: Annotated[list[StepSpec], BeforeValidator(lambda steps: steps or [])] = Field(
         [], description="What is done to them, in order."
@@ -115,6 +136,12 @@ class PipelineSpec(Options):
     independent: bool = Field(
         False, description="Load files even though another pipeline has loaded the same ones into this sink."
     )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _scoped(cls, data: Any, validate: Any) -> Self:
+        with pipeline_scope():
+            return validate(data)  # type: ignore[no-any-return]
 
     def mistakes(self) -> Iterator[Mistake]:
         if self.schedule and not _CRON.fullmatch(self.schedule.strip()):
@@ -160,6 +187,7 @@ class PipelineSpec(Options):
             stage.model_copy(
                 update={key: value for key, value in shared.items() if key not in stage.model_fields_set}
                 | {"name": f"{self.name}.{stage.name}", "params": self.params | stage.params}
+                | {"resources": self.resources | stage.resources}
             )
             for stage in self.stages
         ] or [self]

@@ -1,4 +1,4 @@
-"""The four sorts of component. Each is one class with its options, its documentation and its behaviour.
+"""The sorts of component. Each is one class with its options, its documentation and its behaviour.
 
 A class's docstring is its page in the reference, and `example` is shown there and checked by the tests.
 The engine owns retries and the order of commits; a component only does its own part.
@@ -31,6 +31,24 @@ class Component(Options):
         if cls.shorthand and (len(cls.model_fields) == 1 or not isinstance(value, dict)):
             value = {cls.shorthand: value}
         return cls.parse({} if value is None else value)
+
+
+class Resource(Component):
+    """An outside system, declared once under `resources` and named by those that use it."""
+
+    _name: str = ""
+    _kind: str = ""
+
+    def declared_as(self, name: str, kind: str) -> None:
+        self._name, self._kind = str(name), kind.partition("@")[0]
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def kind(self) -> str:
+        return self._kind
 
 
 class Delivery(NamedTuple):

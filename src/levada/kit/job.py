@@ -1,13 +1,14 @@
 """One run of one pipeline, as its components see it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
 
 from levada.base import secrets
 from levada.kit.events import Listener, Notice
+from levada.kit.resources import Resources
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Job:
     emit: Listener
     own_paths: frozenset[Path] = frozenset()
     """The pipeline's files and what it writes, which a source must not take for input."""
+    resources: Resources = field(default_factory=Resources)
 
     @property
     def params(self) -> dict[str, Any]:

@@ -21,6 +21,8 @@ class Summary:
     """Rows `in` and `out` of each step."""
     reasons: dict[str, int] = field(default_factory=dict)
     """How many rows were rejected for each reason."""
+    resources: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The requests, retries, cache hits and latency of each resource. Each stage has its own."""
     batches: list[int] = field(default_factory=list)
     error: str | None = None
     started: str = ""

@@ -1,0 +1,134 @@
+"""Answers on disk, so that none is paid for twice. A request is stored only as a digest.
+
+With `cache`, all pipelines with the same state folder share them until they expire. Without, they belong to one
+batch, and are deleted when the run ends well.
+"""
+
+import hashlib
+import hmac
+import os
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain
+from pathlib import Path
+
+from levada.base import storage
+from levada.base.errors import Failure
+from levada.calls.policy import Service
+from levada.kit.batch import Scope
+
+FORMAT = 1
+_UNCOMMITTED_FOR = 7 * 86400  # a batch that is taken up later than this asks again
+_AT_ONCE = 500
+_SETUP = f"""
+    pragma journal_mode = wal; pragma synchronous = normal;
+    create table if not exists answers (key blob primary key, answer blob, stored real, expires real);
+    create index if not exists by_expiry on answers (expires);
+    pragma user_version = {FORMAT};
+"""
+
+
+def digest(request: str) -> bytes:
+    return hashlib.blake2b(request.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+class Answers:
+    """Bytes by the `digest` of all that decides them. Its methods may be called from several threads."""
+
+    @classmethod
+    def of(cls, scope: Scope, service: Service) -> "Answers":
+        job, number, private = scope.job, scope.batch.number, getattr(scope, "private", False)
+        folder, path = job.state / "answers", None
+        if private and not service.credential():
+            if service.cache:
+                job.notice(f"`{scope.name}` caches nothing: it sees personal data, and has no secret to seal that with")
+        elif service.cache:
+            path = storage.named(folder / "cache", f"{service.name}.sqlite")
+        elif number:
+            folder = storage.named(folder / "uncommitted", job.name)
+            path = storage.named(folder, f"{number}-{service.name}.sqlite")
+            if not job.resources.dry:
+                job.resources.shared(folder, lambda: _until_success(folder))
+        secret = service.credential().encode() if private and path else None
+        lifetime = service.cache or _UNCOMMITTED_FOR
+        return job.resources.shared(
+            (cls, service.name, number, private), lambda: closing(cls(path, lifetime, secret, job.resources.dry))
+        )
+
+    def __init__(self, path: Path | None, lifetime: float, secret: bytes | None = None, dry: bool = False) -> None:
+        """Without a path they are in a file with no name, which vanishes with the process."""
+        self._path, self._lifetime, self._secret = path, lifetime, secret
+        self._oldest, self._lock = time.time() - lifetime, threading.Lock()
+        with self._turn():
+            if path and dry and path.exists():
+                # Without a log left by a killed run, `immutable` keeps SQLite from making its helper files.
+                how = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+                self._database = self._connect(f"{path.absolute().as_uri()}?{how}")
+                return
+            if path and not dry:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            self._database = self._connect(path.absolute().as_uri() if path and not dry else "")
+            self._database.executescript(_SETUP)
+            self._database.execute("delete from answers where expires < ?", [time.time()])
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        """Those that are stored and fresh."""
+        asked = {self._disguise(key): key for key in keys} if self._secret else {}
+        wanted, found = list(asked or keys), dict[bytes, bytes]()
+        for start in range(0, len(wanted), _AT_ONCE):
+            some = wanted[start : start + _AT_ONCE]
+            statement = f"select key, answer from answers where stored > ? and key in ({','.join('?' * len(some))})"
+            with self._turn():
+                found.update(self._database.execute(statement, [self._oldest, *some]))
+        if self._secret:
+            return {asked[name]: self._cipher(asked[name], sealed[:16], sealed[16:]) for name, sealed in found.items()}
+        return found
+
+    def put(self, answers: Sequence[tuple[bytes, bytes]]) -> None:
+        """They outlive a kill once this returns."""
+        if self._secret:
+            salted = ((key, os.urandom(16), answer) for key, answer in answers)
+            answers = [(self._disguise(key), salt + self._cipher(key, salt, answer)) for key, salt, answer in salted]
+        now = time.time()
+        for start in range(0, len(answers), _AT_ONCE):
+            some = answers[start : start + _AT_ONCE]
+            statement = f"replace into answers select *, ?, ? from (values {','.join(['(?,?)'] * len(some))})"
+            with self._turn():
+                self._database.execute(statement, [now, now + self._lifetime, *chain.from_iterable(some)])
+
+    def close(self) -> None:
+        with self._turn():
+            self._database.close()
+
+    def _connect(self, uri: str) -> sqlite3.Connection:
+        database = sqlite3.connect(uri, timeout=60, isolation_level=None, check_same_thread=False, uri=True)
+        if database.execute("pragma user_version").fetchone()[0] > FORMAT:
+            raise Failure(f"{self._path} was written by a later Levada; upgrade, or delete it and ask again")
+        return database
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except sqlite3.Error as error:
+            place = self._path or "a temporary file"
+            raise Failure(f"cannot keep answers in {place}: {error}. If it is damaged, delete it") from error
+
+    def _disguise(self, key: bytes) -> bytes:
+        return hmac.digest(self._secret or b"", b"name" + key, "sha256")[:16]
+
+    def _cipher(self, key: bytes, salt: bytes, content: bytes) -> bytes:
+        """Seals and unseals. That takes the request and the credential, with which one could as well ask the service."""
+        stream = hashlib.shake_256(hmac.digest(self._secret or b"", b"seal" + key + salt, "sha256"))
+        return (int.from_bytes(content) ^ int.from_bytes(stream.digest(len(content)))).to_bytes(len(content))
+
+
+@contextmanager
+def _until_success(folder: Path) -> Iterator[None]:
+    yield
+    shutil.rmtree(folder, ignore_errors=True)
