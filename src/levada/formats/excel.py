@@ -20,7 +20,7 @@ Cells = list[list[Any]]
 def read(source: Input) -> Tasks:
     with source.open() as stream:
         try:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()), load_merged_cells=False)  # type: ignore[call-arg]
+            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.read()))
             cells = _sheet(book, source)
         except CalamineError as error:
             raise Unreadable("the file is not a whole workbook", str(error)) from None
@@ -29,7 +29,7 @@ def read(source: Input) -> Tasks:
 
 def _sheet(book: CalamineWorkbook, source: Input) -> Cells:
     def cells(name: str) -> Cells:
-        return book.get_sheet_by_name(name).to_python(skip_empty_area=False, preserve_errors=True)
+        return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False, preserve_errors=True)
 
     if wanted := source.options.sheet:
         if (name := find(book.sheet_names, wanted)) is None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from levada.base import sql
-from levada.base.arrays import Mask, blank, either, matches, where, whole
+from levada.base.arrays import Mask, blank, either, matches, patch, where, whole
 from levada.types import json
 from levada.types.moments import narrow, parse_moments
 from levada.types.names import JSON, NULL, TEXT, is_moment, is_number, plain, type_name
@@ -74,7 +74,7 @@ def _decoded(values: pa.Array) -> pa.Array:
         return json.as_json(pc.choose(pc.index_in(values.type_codes, pa.array(source.type_codes, pa.int8())), *options))
     if is_.is_nested(source) or plain(source) == source:
         return values
-    return values.cast(plain(source))
+    return _write(values) if plain(source) == TEXT else values.cast(plain(source))
 
 
 def _scalar(values: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:
@@ -116,8 +116,13 @@ def _write(values: pa.Array) -> pa.Array:
     if is_.is_binary(source):
         return sql.column("try(decode(v))", values)
     if is_.is_decimal(source):
-        return sql.column("v::varchar", values)  # Arrow writes small ones with an exponent
+        text = values.cast(TEXT)  # small ones come with an exponent
+        return patch(text, where(pc.match_substring(text, "E")), text, _without_exponent)
     return values.cast(TEXT)
+
+
+def _without_exponent(numbers: pa.Array) -> pa.Array:
+    return pa.array([f"{Decimal(number):f}" for number in numbers.to_pylist()], TEXT)
 
 
 def _duration(months: int, days: int, seconds: Decimal) -> str:

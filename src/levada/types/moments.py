@@ -35,7 +35,8 @@ def either_way(text: pa.Array) -> pa.Array:
 def parse_moments(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:
     if reading.date_format:  # it may say that what looks like ISO 8601 is not
         stated = _as_stated(text, kind, reading)
-        rest = blank(text, where(stated.is_valid()))
+        against = matches(text, {True: MONTH_FIRST, False: DAY_FIRST, None: ""}[reading.day_first])
+        rest = blank(text, where(pc.or_(stated.is_valid(), against)))
         return pc.coalesce(stated, parse_moments(rest, kind, reading._replace(date_format=())))
     zone = "(?:Z|[-+][0-9]{2}(?::?[0-9]{2})?)" if is_.is_timestamp(kind) and kind.tz else ""
     others = where(pc.invert(matches(text, _ISO_DAY if is_.is_date(kind) else _ISO_DAY + _ISO_TIME + zone)))
@@ -49,7 +50,9 @@ def parse_moments(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Arr
 
 def _as_stated(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:
     formats = ", ".join(map(sql.literal, reading.date_format))
-    return narrow(sql.column(f"try_strptime(trim(v), [{formats}])::timestamp", text), kind)
+    moment = f"try_strptime(trim(v), [{formats}])::timestamp"
+    has_whole_year = f"year({moment}) > 99 or contains(v, strftime({moment}, '%Y'))"  # %Y alone reads 26 as 26 AD
+    return narrow(sql.column(f"if({has_whole_year}, {moment}, null)", text), kind)
 
 
 def _any_spelling(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:

@@ -34,7 +34,10 @@ DOUBTFUL = rf"{NOT_FINITE}|\s*(?:\([0-9]+\)|[0-9]+-|[0-9]+[eE][0-9]+|[0-9]+(?: [
 
 
 def parse_numbers(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:
-    others = where(pc.invert(_surely_fit(text, kind)))
+    plain = _surely_fit(text, kind)
+    if reading.decimal == ",":
+        plain = pc.and_not(plain, pc.match_substring(text, "."))
+    others = where(pc.invert(plain))
     values = blank(text, others).cast(kind)
     return patch(values, others, text, lambda rest: _exactly(respell(rest, reading), kind, reading))
 
