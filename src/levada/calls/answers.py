@@ -41,7 +41,7 @@ class Answers:
 
     @classmethod
     def of(cls, scope: Scope, service: Service) -> "Answers":
-        job, number, private = scope.job, scope.batch.number, getattr(scope, "private", False)
+        job, number, private = scope.job, scope.batch.number, scope.private
         folder, path = job.state / "answers", None
         if private and not service.credential():
             if service.cache:
@@ -123,7 +123,7 @@ class Answers:
         return hmac.digest(self._secret or b"", b"name" + key, "sha256")[:16]
 
     def _cipher(self, key: bytes, salt: bytes, content: bytes) -> bytes:
-        """Seals and unseals. That takes the request and the credential, with which one could as well ask the service."""
+        """Seals and unseals. That takes the request and the credential, with which one could ask the service."""
         stream = hashlib.shake_256(hmac.digest(self._secret or b"", b"seal" + key + salt, "sha256"))
         return (int.from_bytes(content) ^ int.from_bytes(stream.digest(len(content)))).to_bytes(len(content))
 

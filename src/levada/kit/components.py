@@ -100,6 +100,12 @@ class Step(Component):
     """Implement `apply` if each row is handled by itself, and `run` if not."""
 
     can_set_null: ClassVar[bool] = True
+    anonymizes: ClassVar[bool] = False
+    """Whether the steps up to this one see personal data that nothing may store or show."""
+    takes_documents: ClassVar[bool] = False
+    """Whether, as the first step, it wants JSON records whole, in the column `DOCUMENT`."""
+    skips_removals: ClassVar[bool] = False
+    """Whether the deletes and truncates of a change log go round it."""
 
     def reshapes(self) -> bool:
         """Whether it may add, merge or reorder rows. A step that does not yields one chunk for each that it takes."""
@@ -140,6 +146,10 @@ class Sink(Component):
 
     def suit(self, source: Source) -> None:
         """Takes defaults from the source."""
+
+    def merge_key(self) -> Sequence[str]:
+        """The columns by which it applies change events, if it does."""
+        return ()
 
     @abstractmethod
     def open(self, job: Job) -> Target:
