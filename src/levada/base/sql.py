@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import duckdb.func
+import duckdb.sqltypes
 import pyarrow as pa
 
 CHUNK_ROWS = 131_072
@@ -49,6 +51,25 @@ def session(**tables: Any) -> Iterator[duckdb.DuckDBPyConnection]:
         for alias, table in tables.items():
             connection.register(alias, table)
         yield connection
+
+
+def define(function: str, parameters: str, body: str, compute: Callable[[pa.ChunkedArray], pa.Array]) -> None:
+    """Gives all sessions a macro, whose body may call `compute`, from text to text, as `_<function>`."""
+    text, database = duckdb.sqltypes.VARCHAR, _database()
+    database.create_function(
+        f"_{function}",
+        lambda values: compute(values),  # DuckDB counts the parameters, which a partial function hides
+        [text],
+        text,
+        type=duckdb.func.PythonUDFType.ARROW,
+        null_handling=duckdb.func.FunctionNullHandling.SPECIAL,
+    )
+    database.execute(f"create macro {function}({parameters}) as {body}")
+
+
+def refusal(message: str) -> str:
+    """An expression that fails with the message, which is SQL too. TRY catches it, as it does not `error()`."""
+    return f"('<levada>' || {message} || '</levada>')::boolean::varchar"
 
 
 def query(statement: str, params: Params = None, /, **tables: Any) -> pa.Table:
@@ -107,6 +128,8 @@ def limit_memory(size: int) -> None:
 
 def explain(error: Exception) -> str:
     """DuckDB's message without its category and its excerpt of generated SQL."""
+    if refused := re.search("(?s)<levada>(.*?)</levada>", str(error)):
+        return refused[1]
     message = re.split(r"\n+LINE \d+:|\. Use TRY\(", str(error))[0]
     return " ".join(re.sub(r"^[\w ]+ Error: ", "", message).split())
 

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from functools import cache
 from typing import Any
@@ -17,6 +18,10 @@ _GUARD = f"""select case when abs({_NUMBER} - round({_NUMBER})) > 1e-15 * greate
     then {{otherwise}} else _x end"""
 _REFUSE = "cast_to_type(_x || ' is not a whole number; use round() to round it', _x)"
 
+ON_FIRST_USE: dict[str, Callable[[str], None]] = {}
+"""Functions of Levada's own by name, each with what defines it once a statement calls it."""
+_defining = threading.Lock()
+
 
 class Select:
     """One SELECT statement."""
@@ -25,6 +30,10 @@ class Select:
         self.tree = _parse(text)
         self.nodes = list(_walk(self.tree))
         self.parameters = {node["identifier"] for node in self.nodes if node.get("class") == "PARAMETER"}
+        with _defining:
+            for function in ON_FIRST_USE.keys() & {node.get("function_name", "").lower() for node in self.nodes}:
+                ON_FIRST_USE[function](function)
+                del ON_FIRST_USE[function]
         guarded = deepcopy(self.tree)
         casts = [node for node in _walk(guarded) if _may_round(node)]
         for cast in reversed(casts):

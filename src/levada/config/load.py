@@ -32,6 +32,8 @@ class Loaded:
         self.problems: list[Problem] = []
         self.data: dict[str, Any] = {}
         self.spec: PipelineSpec | None = None
+        if typeset := dialects.typesetting(path):
+            raise self.invalid(typeset)
         if not isinstance(given := self._read(path), dict):
             raise Invalid(f"{path}:1: expected a pipeline, with keys such as `source`, `steps` and `sink`")
         foreign = dialects.Foreign(given, path, input, output, self._read, self.problems)

@@ -4,6 +4,7 @@ A dialect is a module with `translate(foreign: Foreign) -> dict`, which gives wh
 it takes over must stay `Text`: that is how a mistake gets its file and line, and how `convert` keeps `${VARIABLES}`.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -35,6 +36,17 @@ class Foreign:
     """Mistakes that did not stop the translation. They are reported with those of its result."""
     unused: list[dict[str, Any]] = field(default_factory=list)
     """Translations of the parts that this run leaves out. They are checked all the same."""
+
+
+def typesetting(path: Path) -> list[Problem]:
+    """What a file has picked up in being copied from a web page. Each dialect's `typesetting` reads the bare text."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(1 << 20)
+    except OSError:
+        return []
+    modules = (module for module, mark in _MARKS.items() if re.search(rf"(?m)(?:^|[\"\u201c]){mark}\W?\s*:", text))
+    return [problem for module in modules for problem in import_module(f"{__name__}.{module}").typesetting(path, text)]
 
 
 def translate(foreign: Foreign) -> dict[str, Any]:

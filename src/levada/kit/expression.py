@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.base import sql
-from levada.base.arrays import find, require, where, whole
+from levada.base.arrays import find, put, require, where, whole
 from levada.base.errors import Failure
 from levada.base.text import as_code, position
 from levada.base.usersql import Select
@@ -53,6 +53,8 @@ class Expression(Parsed):
         if any(node.get("class") == "WINDOW" for node in parsed.nodes):
             raise ValueError("this sees one row at a time; use a `sql` step for a window function")
         self._parsed = parsed
+        # DuckDB turns a subquery into a join, which may give the rows in another order.
+        self._joins = any(node.get("class") == "SUBQUERY" for node in parsed.nodes)
         self.sql = parsed.sql[len("select ") :]
         self.names = {
             name for node in parsed.nodes if node.get("class") == "COLUMN_REF" for name in node["column_names"]
@@ -83,8 +85,11 @@ class Expression(Parsed):
         return judged.remove_column(0), whole(judged[0])
 
     def _values(self, expression: str, rows: pa.Table, params: Mapping[str, Any]) -> pa.Array:
+        order = f"order by {AT}" if self._joins else ""
+        if order:
+            rows = put(rows, AT, pa.arange(0, rows.num_rows))
         try:
-            result = sql.query(f"select {expression}, {AT} from input", params, input=rows)
+            result = sql.query(f"select {expression}, {AT} from input {order}", params, input=rows)
         except duckdb.BinderException as error:
             if "GROUP BY" not in str(error):
                 raise

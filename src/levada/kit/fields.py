@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 from pydantic_core import core_schema
 
+from levada import semantic
 from levada.base import secrets
-from levada.base.errors import Failure
+from levada.base.arrays import either, where
+from levada.base.errors import Failure, suggest
 from levada.base.templates import Template
 from levada.base.text import Text, as_code, folder_of
 from levada.kit.job import Job
-from levada.types.convert import Converted, convert
-from levada.types.names import parse_type
+from levada.types.convert import Converted, convert, misfit
+from levada.types.names import TEXT, parse_type
 from levada.types.reading import Reading
 
 
@@ -91,10 +94,26 @@ class ColumnType(Parsed):
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
-        self.arrow: pa.DataType = parse_type(self.text.strip())
+        name = self.text.strip()
+        self.semantic = name.lower() if name.lower() in semantic.NAMES else None
+        try:
+            self.arrow: pa.DataType = TEXT if self.semantic else parse_type(name)
+        except ValueError as error:
+            ours = suggest(name, semantic.NAMES)
+            if ours.startswith("did") and "did you mean" not in str(error):
+                raise ValueError(f"unknown type `{name}`; {ours}") from None
+            raise
 
     def convert(self, values: pa.Array, reading: Reading) -> Converted:
-        return convert(values, self.arrow, reading._replace(asked=True))
+        converted = convert(values, self.arrow, reading._replace(asked=True))
+        if self.semantic is None:
+            return converted
+        normal = semantic.normalise(self.semantic, converted.values)
+        return Converted(normal, either(converted.lost, where(pc.and_(converted.values.is_valid(), normal.is_null()))))
+
+    def misfit(self, column: str) -> str:
+        """Why a row is rejected when `convert` has lost its value."""
+        return f"`{column}` is not a valid {self.semantic}" if self.semantic else misfit(column, self.arrow)
 
 
 def _quantity(units: dict[str, float], example: str) -> Callable[[object], float]:
