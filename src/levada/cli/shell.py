@@ -15,7 +15,7 @@ from levada.pipeline import Pipeline, load
 
 EXIT_CODES = {"ok": 0, "failed": 1, "rejects": 3}
 _IS_PIPELINE = re.compile(
-    rb"""(?m)^(?:\xef\xbb\xbf)?(?:source|stages|sink)\s*:|\A\W*\{[\s\S]*"(?:sink|stages|steps)"\s*:"""
+    rb"""(?m)^(?:\xef\xbb\xbf)?(?:source|stages|sink|pipelines)\s*:|\A\W*\{[\s\S]*"(?:sink|stages|steps|pipelines|dag_name)"\s*:"""
 )
 
 

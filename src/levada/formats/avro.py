@@ -30,12 +30,12 @@ _PRIMITIVES = {
 }
 _LOGICAL = {
     "date": pa.date32(),
-    "time-millis": pa.time64("us"),
+    "time-millis": pa.time32("ms"),
     "time-micros": pa.time64("us"),
-    "timestamp-millis": pa.timestamp("us", "UTC"),
+    "timestamp-millis": pa.timestamp("ms", "UTC"),
     "timestamp-micros": pa.timestamp("us", "UTC"),
     "timestamp-nanos": pa.timestamp("ns", "UTC"),
-    "local-timestamp-millis": pa.timestamp("us"),
+    "local-timestamp-millis": pa.timestamp("ms"),
     "local-timestamp-micros": pa.timestamp("us"),
     "local-timestamp-nanos": pa.timestamp("ns"),
 }
@@ -88,7 +88,11 @@ def column_for(schema: Any, named: dict[str, Column]) -> Column:
 
 
 def _logical(schema: dict[str, Any]) -> Column | None:
-    match schema.get("logicalType"):
+    # fastavro would make a month 30 days, and fail on years past 9999. Without the label it gives the stored values.
+    name = schema.get("logicalType")
+    if name != "decimal":
+        schema.pop("logicalType", None)
+    match name:
         case "decimal" if schema["precision"] <= 38:
             return Column(pa.decimal128(schema["precision"], schema.get("scale", 0)))
         case "decimal":
@@ -97,7 +101,7 @@ def _logical(schema: dict[str, Any]) -> Column | None:
             return Column(TEXT, lambda value: str(uuid.UUID(bytes=value) if isinstance(value, bytes) else value))
         case "duration":
             return Column(pa.month_day_nano_interval(), _interval)
-        case name:
+        case _:
             return Column(_LOGICAL[name]) if name in _LOGICAL else None
 
 

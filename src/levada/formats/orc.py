@@ -7,6 +7,7 @@ from pyarrow import orc
 
 from levada.base.sql import CHUNK_ROWS
 from levada.formats.input import Input, Tasks, typed_piece
+from levada.types.names import NULL, TEXT
 
 
 def read(source: Input) -> Tasks:
@@ -15,10 +16,13 @@ def read(source: Input) -> Tasks:
 
 
 def write(out: IO[bytes], chunks: Iterable[pa.Table], schema: pa.Schema, format: str) -> None:
+    schema = pa.schema(
+        field.with_type(TEXT) if field.type == NULL else field for field in schema
+    )  # ORC has no null type
     with orc.ORCWriter(out, compression="snappy") as writer:
         writer.write(schema.empty_table())
         for rows in chunks:
-            writer.write(rows)
+            writer.write(rows.cast(schema))
 
 
 def reread(stream: IO[bytes], format: str) -> Iterator[pa.Table]:

@@ -155,8 +155,8 @@ def _from_json(values: pa.Array, kind: pa.DataType, reading: Reading) -> Convert
     text = json.unquote(values)
     result = _scalar(text, kind, reading._replace(decimal=None))
     lost = _vanished(text, result)
-    if reading.strict and not is_moment(kind):  # JSON has types of its own: "12" is text, and an object is not
-        foreign = pc.match_substring_regex(values.storage, r"^[{\[]" if kind == TEXT else '^"')
+    if reading.strict and not is_moment(kind):  # JSON has types of its own: "12" is text, and 12 is not
+        foreign = pc.match_substring_regex(values.storage, '^[^"n]' if kind == TEXT else '^"')
         lost = either(lost, where(foreign))
     return Converted(blank(result, lost), lost)
 

@@ -103,7 +103,7 @@ def _from_json(values: list[Any], kept: pa.DataType, reading: Reading, depth: in
         return _number(values, reading._replace(decimal="."))
     if sorts == {str} and not depth:
         return _moment(values, reading)
-    return pa.bool_() if sorts == {bool} else TEXT
+    return pa.bool_() if sorts == {bool} else TEXT if sorts == {str} or not depth else JSON
 
 
 def _struct(values: list[dict[str, Any]], kept: pa.DataType, reading: Reading, depth: int) -> pa.DataType:

@@ -28,7 +28,7 @@ _MOST_FILES = 1_000_000
 
 
 class FilesSource(Source, ReaderOptions):
-    """Reads dropped files: CSV, TSV, JSON, Parquet, ORC, Avro and Excel, compressed too, in name order.
+    """Reads dropped files: CSV, TSV, JSON, Parquet, ORC, Avro, protobuf and Excel, compressed too, in name order.
 
     A file that cannot be read is one reject. It stays where it is, and is tried again when it or these options change.
     """
@@ -50,6 +50,7 @@ class FilesSource(Source, ReaderOptions):
     min_age: Duration | None = Field(None, description="Leave younger files, which may still be arriving, for later.")
 
     def mistakes(self) -> Iterator[Mistake]:
+        yield from super().mistakes()
         if self.pending and not self.archive:
             yield Mistake("`pending` needs `archive`", "pending")
         if self.archive and self.archive.beside(self.archive.text) == self.path.beside(self.path.text):
