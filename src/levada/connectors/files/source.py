@@ -1,4 +1,5 @@
 import hashlib
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -58,7 +59,7 @@ class FilesSource(Source, ReaderOptions):
 
     def suit(self, sink: Sink) -> str | None:
         effect = sink.effect()
-        self.load = self.load or ("incremental" if effect in ("append", None) else "full")
+        self.load = self.load or ("incremental" if effect in ("append", "merge", None) else "full")
         if self.load == "incremental" and effect in ("overwrite", "replace_partitions"):
             return f"`load: incremental` with `mode: {effect}` would erase earlier rows; use `load: full`"
         if self.load == "full" and effect == "append":
@@ -96,13 +97,16 @@ class FilesSource(Source, ReaderOptions):
             time.sleep(min(0.05 * 2 ** min(tries, 7), max(deadline - time.monotonic(), 0.01)))
         if patient and not left:
             selection.check(self.place(job), came_before)
+        newest = time.time() - (self.min_age or -math.inf)
+        settled = {name: stat for name, stat in arrived.items() if stat.st_mtime < newest}
+        arrived, is_partial = settled, len(settled) < len(arrived)
         if self.incremental:
             arrived = self._not_seen(arrived, ledger, job)
         if len(arrived) > _MOST_FILES:
             raise Failure(f"a run takes at most {_MOST_FILES:,} files; narrow `path`")
         room = f"{time.time_ns():x}" if self.archive else None
         files = [*left, *([name, room] for name in arrived)]
-        return {"files": sorted(files, key=lambda file: file[0])} if files else None
+        return {"files": sorted(files, key=lambda file: file[0]), "partial": is_partial} if files else None
 
     def read(self, plan: Json, memory: Json, scope: Scope) -> Delivery:
         ledger, intake = Ledger(memory), Intake(self, scope, memory.get("types"))
@@ -118,6 +122,7 @@ class FilesSource(Source, ReaderOptions):
             if file.error:
                 refuse(file, scope)
                 ledger.refuse(file.name, file.stat, self._reader_digest())
+        scope.batch.partial = plan["partial"] or sum(file.done for file in files) < len(plan["files"])
         if not self.incremental and not any(file.done for file in files):
             cause = next((f"{file.shown}: {file.error}" for file in files if file.error), "they are gone or changing")
             raise Failure(f"none of the files of this full load can be read ({cause})")
@@ -165,11 +170,10 @@ class FilesSource(Source, ReaderOptions):
         skipped = {*job.own_paths, *(place.resolve(job) for place in (self.archive, self.pending) if place)}
         if self.archive and "{" in self.archive.text:  # other days' archives too
             skipped.add(self.archive.beside(self.archive.text.partition("{")[0] + "_").parent)
-        newest, found = time.time() - (self.min_age or -float("inf")), {}
+        found = {}
         for name in selection.find(skipped):
             with suppress(FileNotFoundError):
-                if (stat := os.stat(f"{selection.root}/{name}")).st_mtime < newest:  # noqa: PTH116
-                    found[name] = stat
+                found[name] = os.stat(f"{selection.root}/{name}")  # noqa: PTH116
         return found
 
     def _not_seen(self, files: dict[str, os.stat_result], ledger: Ledger, job: Job) -> dict[str, os.stat_result]:

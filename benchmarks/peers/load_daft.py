@@ -1,0 +1,7 @@
+"""The file drop with Daft. It keeps no ledger, no rejects and no duplicates."""
+
+import daft
+
+rows = daft.read_csv("inbox/*.csv")
+rows = rows.with_column("day", rows["created_at"].cast(daft.DataType.date())).drop_duplicates("order_id")
+rows.write_deltalake("daft", partition_cols=["day"])
