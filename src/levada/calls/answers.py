@@ -11,8 +11,9 @@ import shutil
 import sqlite3
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -23,7 +24,7 @@ from levada.kit.batch import Scope
 
 FORMAT = 1
 _UNCOMMITTED_FOR = 7 * 86400  # a batch that is taken up later than this asks again
-_AT_ONCE = 500
+_AT_ONCE, _LINGER = 500, 0.1
 _SETUP = f"""
     pragma journal_mode = wal; pragma synchronous = normal;
     create table if not exists answers (key blob primary key, answer blob, stored real, expires real);
@@ -62,7 +63,9 @@ class Answers:
     def __init__(self, path: Path | None, lifetime: float, secret: bytes | None = None, dry: bool = False) -> None:
         """Without a path they are in a file with no name, which vanishes with the process."""
         self._path, self._lifetime, self._secret = path, lifetime, secret
-        self._oldest, self._lock = time.time() - lifetime, threading.Lock()
+        self._oldest, self._lock = time.time() - lifetime, threading.RLock()
+        self._unwritten = deque[tuple[bytes, bytes]]()
+        self._timer: threading.Timer | None = None
         with self._turn():
             if path and dry and path.exists():
                 # Without a log left by a killed run, `immutable` keeps SQLite from making its helper files.
@@ -77,6 +80,7 @@ class Answers:
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Those that are stored and fresh."""
+        self.flush()
         asked = {self._disguise(key): key for key in keys} if self._secret else {}
         wanted, found = list(asked or keys), dict[bytes, bytes]()
         for start in range(0, len(wanted), _AT_ONCE):
@@ -100,9 +104,32 @@ class Answers:
             with self._turn():
                 self._database.execute(statement, [now, now + self._lifetime, *chain.from_iterable(some)])
 
+    def add(self, key: bytes, answer: bytes) -> None:
+        """Returns at once. The answer is written within a tenth of a second, with the others of that time."""
+        self._unwritten.append((key, answer))
+        if self._timer is None:
+            self._timer = threading.Timer(_LINGER, self._flush_later)
+            self._timer.start()
+
+    def flush(self) -> None:
+        with self._lock:
+            some = [self._unwritten.popleft() for _ in range(len(self._unwritten))]
+            try:
+                self.put(some)
+            except Failure:
+                self._unwritten += some
+                raise
+
     def close(self) -> None:
-        with self._turn():
-            self._database.close()
+        if timer := self._timer:
+            timer.cancel()
+        with self._turn(), closing(self._database):
+            self.flush()
+
+    def _flush_later(self) -> None:
+        self._timer = None
+        with suppress(Failure):  # the next `get` or `close` meets it again, and can report it
+            self.flush()
 
     def _connect(self, uri: str) -> sqlite3.Connection:
         database = sqlite3.connect(uri, timeout=60, isolation_level=None, check_same_thread=False, uri=True)

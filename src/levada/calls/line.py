@@ -23,7 +23,7 @@ B = TypeVar("B")
 
 # This many requests out of tries, with no answer to any request meanwhile, are an outage and not bad rows.
 _OUTAGE, _OUTAGE_FROM_THE_START = 10, 3
-_LEAST_ROOM = 50
+_LEAST_ROOM, _MOST_RESENDS = 50, 20
 
 
 class Refused(Exception):
@@ -48,6 +48,10 @@ class Again(Refused):
         self.sign, self.after = sign, after
 
 
+class Resend(Again):
+    """Nothing is wrong, but the request must go again, as with a new token. That takes no pause and uses no try."""
+
+
 UNASKED = Refused("a dry run sends no request")
 
 
@@ -67,6 +71,7 @@ class _Call:
     index: int
     first_started: float
     tries: int = 0
+    resends: int = 0
     first_failed: float = 0
 
 
@@ -171,7 +176,7 @@ class Line:
     async def _try(self, call: _Call) -> None:
         order, usage, started = call.order, self.usage, monotonic()
         usage.requests += 1
-        usage.retries += call.tries > 0
+        usage.retries += call.first_failed > 0
         call.tries += 1
         try:
             result = await order.attempt(order.requests[call.index])
@@ -195,6 +200,11 @@ class Line:
     def _retries(self, call: _Call, fault: Again, started: float, now: float) -> bool:
         retry = self._service.retry
         call.first_failed = call.first_failed or now
+        if isinstance(fault, Resend) and call.resends < _MOST_RESENDS:
+            call.tries, call.resends = call.tries - 1, call.resends + 1
+            self._room -= 1
+            self._due.append(call)
+            return True
         if fault.sign == "busy":
             if fault.after > retry.max_time:
                 raise Failure(

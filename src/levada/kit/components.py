@@ -111,6 +111,10 @@ class Step(Component):
         """Whether it may add, merge or reorder rows. A step that does not yields one chunk for each that it takes."""
         return False
 
+    def chunk_rows(self) -> int | None:
+        """The most rows that it wants in a chunk, if it makes them much larger."""
+        return None
+
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
         return in_parallel(lambda rows: self.apply(rows, scope), chunks)
 

@@ -6,7 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+if TYPE_CHECKING:
+    from levada.kit.batch import Scope
 
 T = TypeVar("T")
 _STEP = 1.02  # latencies are counted in buckets 2% apart, so a long run needs no more memory than a short one
@@ -48,6 +51,8 @@ class Resources:
         self.dry = dry
         """Whether requests are only counted."""
         self.usage = defaultdict[str, Usage](Usage)
+        self.withheld = Counter[str]()
+        """In a dry run: how many rows went no further, by the step whose answer they lack."""
         self._open: dict[Hashable, Any] = {}
         self._first, self._rest, self._lock = ExitStack(), ExitStack(), threading.RLock()
 
@@ -57,6 +62,10 @@ class Resources:
             if key not in self._open:
                 self._open[key] = (self._first if first_to_close else self._rest).enter_context(opener())
             return self._open[key]  # type: ignore[no-any-return]
+
+    def withhold(self, scope: "Scope", rows: int) -> None:
+        with self._lock:
+            self.withheld[scope.name] += rows
 
     def report(self) -> dict[str, dict[str, Any]]:
         return {name: usage.report() for name, usage in self.usage.items()}
