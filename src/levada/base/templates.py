@@ -1,6 +1,6 @@
 """Sandboxed Jinja templates. They reach only the values they are given, and an undefined name is an error."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import minijinja
@@ -15,12 +15,19 @@ class Template:
     def __init__(self, text: str) -> None:
         self.text = str(text)
         self.names: set[str] = set()
-        self._environment = minijinja.Environment(undefined_behavior="strict", fuel=_FUEL, keep_trailing_newline=True)
         try:
-            self._environment.add_template("template", self.text)
+            self._environment = self.printing_with(None)
             self.names = self._environment.undeclared_variables_in_template("template", nested=True) - _FUNCTIONS
         except minijinja.TemplateError as error:
             raise ValueError(f"this template does not parse: {error.detail or error.message}") from None
+
+    def printing_with(self, write: Callable[[Any], str] | None) -> minijinja.Environment:
+        """An environment that holds this as `template`, and turns each value that it prints into text by `write`."""
+        environment = minijinja.Environment(
+            undefined_behavior="strict", fuel=_FUEL, keep_trailing_newline=True, finalizer=write
+        )
+        environment.add_template("template", self.text)
+        return environment
 
     def undefined(self, values: Mapping[str, Any]) -> str | None:
         """A message about the first name that the template uses and `values` lacks."""

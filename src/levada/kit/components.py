@@ -102,14 +102,16 @@ class Step(Component):
     can_set_null: ClassVar[bool] = True
     anonymizes: ClassVar[bool] = False
     """Whether the steps up to this one see personal data that nothing may store or show."""
-    takes_documents: ClassVar[bool] = False
-    """Whether, as the first step, it wants JSON records whole, in the column `DOCUMENT`."""
     skips_removals: ClassVar[bool] = False
     """Whether the deletes and truncates of a change log go round it."""
 
     def reshapes(self) -> bool:
         """Whether it may add, merge or reorder rows. A step that does not yields one chunk for each that it takes."""
         return False
+
+    def opener(self, scope: Scope) -> Callable[[pa.Table], pa.Table] | None:
+        """What a source should do with whole JSON records, in the column `DOCUMENT`, if this is the first step."""
+        return None
 
     def chunk_rows(self) -> int | None:
         """The most rows that it wants in a chunk, if it makes them much larger."""

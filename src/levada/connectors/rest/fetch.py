@@ -1,0 +1,178 @@
+"""Gets each row its answer: from the store, from an identical request, or else from the API."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from levada.base.errors import Failure
+from levada.calls.answers import Answers, digest
+from levada.calls.line import UNASKED, Again, Line, Refused, Resend
+from levada.connectors.rest.client import Client
+from levada.connectors.rest.pairing import JsonPath, pair
+from levada.connectors.rest.reply import Reply
+from levada.connectors.rest.request import Blueprint, Request, Row
+from levada.connectors.rest.resource import RestResource
+from levada.connectors.rest.status import FAILED, Resolver, usual
+from levada.kit.batch import Scope
+from levada.kit.events import Progress
+from levada.kit.expression import Expression
+from levada.kit.rows import Chunks
+
+Answer = bytes | Refused
+"""JSON, or no bytes for `empty`."""
+
+_CHUNKS_AHEAD, _MOST_REDIRECTS = 2, 10
+
+
+class Pairing(NamedTuple):
+    split: JsonPath
+    match: Mapping[str, JsonPath]
+
+
+@dataclass(slots=True)
+class _Ask:
+    request: Request
+    keys: list[bytes]
+    rows: list[Row]
+    redirects: int = 0
+
+
+@dataclass
+class _Chunk:
+    rows: pa.Table
+    keys: list[bytes | Refused]
+    """For each row, the digest of its request, or why it has none."""
+    known: dict[bytes, Answer] = field(default_factory=dict)
+    asks: list[_Ask] = field(default_factory=list)
+    asked: set[bytes] = field(default_factory=set)
+    borrowed: set[bytes] = field(default_factory=set)
+    """What an earlier chunk is asking."""
+    results: Future[list[list[Answer] | Refused]] = field(default_factory=Future)
+
+
+class Fetcher:
+    def __init__(
+        self, api: RestResource, blueprint: Blueprint, status: Expression | None, pairing: Pairing | None, scope: Scope
+    ) -> None:
+        job = scope.job
+        self._api, self._blueprint, self._status, self._pairing, self._scope = api, blueprint, status, pairing, scope
+        self._build, self._resolver = blueprint.builder(job), Resolver(status, job)
+        self._client = job.resources.shared((Client, api.name), lambda: Client(api))
+        self._store, self._line = Answers.of(scope, api), Line.of(job, api)
+        self._matched = list(pairing.match) if pairing else []
+        # A whole answer is judged again when it is used. A part cannot be, so how it was taken out is in its key.
+        taking = pairing and (str(status), str(pairing.split), [str(path) for path in pairing.match.values()])
+        self._context = digest(f"{api.identity()} {taking}").hex()
+        self._window = deque[_Chunk]()
+        self._refused: dict[bytes, Refused] = {}
+        self._done = 0
+
+    def run(self, chunks: Chunks) -> Iterator[tuple[pa.Table, list[Answer]]]:
+        """Later chunks are being fetched while the caller works on this one."""
+        for rows in chunks:
+            self._window.append(self._begin(rows))
+            while self._window and (len(self._window) > _CHUNKS_AHEAD or self._window[0].results.done()):
+                yield self._finish(self._window.popleft())
+        while self._window:
+            yield self._finish(self._window.popleft())
+
+    def _begin(self, table: pa.Table) -> _Chunk:
+        chunk, wanted, usage = _Chunk(table, []), dict[bytes, _Ask](), self._line.usage
+        for row in self._blueprint.rows(table, self._matched):
+            try:
+                request = self._build(rows := [row])
+            except Refused as refusal:
+                chunk.keys.append(refusal.with_traceback(None))
+                continue
+            chunk.keys.append(key := digest(f"{self._context}{(*request, *map(row.get, self._matched))}"))
+            if key not in wanted:
+                wanted[key] = _Ask(request, [key], rows)
+            usage.hits += 1
+        chunk.borrowed = {key for earlier in self._window for key in earlier.asked.intersection(wanted)}
+        chunk.known = self._stored([key for key in wanted if key not in chunk.borrowed])
+        chunk.known |= {key: self._refused[key] for key in wanted if key in self._refused}
+        missing = [ask for key, ask in wanted.items() if key not in chunk.known and key not in chunk.borrowed]
+        usage.hits, usage.misses = usage.hits - len(missing), usage.misses + len(missing)
+        chunk.asked = {ask.keys[0] for ask in missing}
+        chunk.asks = missing if self._api.batch_size == 1 else list(self._batched(missing, chunk))
+        chunk.results = self._line.submit(self._attempt, chunk.asks)
+        return chunk
+
+    def _stored(self, keys: list[bytes]) -> dict[bytes, Answer]:
+        found = self._store.get(keys)
+        if self._pairing or not found:
+            return dict(found)
+        replies = [Reply(int(stored[:3]), stored[3:], len(stored) > 3) for stored in found.values()]
+        return {
+            key: reply.body if status == "ok" else b""
+            for key, reply, status in zip(found, replies, self._resolver.resolve(replies), strict=True)
+            if status in ("ok", "empty")
+        }
+
+    def _batched(self, singles: list[_Ask], chunk: _Chunk) -> Iterator[_Ask]:
+        for start in range(0, len(singles), self._api.batch_size):
+            some = singles[start : start + self._api.batch_size]
+            keys, rows = [ask.keys[0] for ask in some], [ask.rows[0] for ask in some]
+            try:
+                yield _Ask(self._build(rows), keys, rows)
+            except Refused as refusal:
+                chunk.known |= dict.fromkeys(keys, refusal)
+
+    def _finish(self, chunk: _Chunk) -> tuple[pa.Table, list[Answer]]:
+        known = chunk.known
+        for ask, result in zip(chunk.asks, self._wait(chunk), strict=True):
+            answers = [result] * len(ask.keys) if isinstance(result, Refused) else result
+            for key, answer in zip(ask.keys, answers, strict=True):
+                known[key] = answer
+                if isinstance(answer, Refused):
+                    self._refused[key] = answer
+        for later in self._window:
+            later.known |= {key: known[key] for key in later.borrowed & chunk.asked}
+        return chunk.rows, [key if isinstance(key, Refused) else known.get(key, UNASKED) for key in chunk.keys]
+
+    def _wait(self, chunk: _Chunk) -> list[list[Answer] | Refused]:
+        while True:
+            try:
+                return chunk.results.result(timeout=0.25)
+            except TimeoutError:
+                self._scope.job.emit(Progress(f"asking {self._api.name}", self._done, None))
+
+    async def _attempt(self, ask: _Ask) -> list[Answer]:
+        reply = await self._client.send(ask.request, ask.redirects > 0)
+        if reply.location:
+            if ask.redirects == _MOST_REDIRECTS:
+                raise Refused(f"the request was redirected more than {_MOST_REDIRECTS} times")
+            ask.request, ask.redirects = self._client.redirect(ask.request, reply), ask.redirects + 1
+            raise Resend(f"HTTP {reply.status}")
+        status = await self._resolver.soon(reply) if self._status else usual(reply)
+        if status not in ("ok", "empty"):
+            raise self._fault(status, reply)
+        if status == "ok" and reply.body and not reply.is_json:
+            raise Refused("the answer is not JSON", reply.excerpt)
+        self._done += len(ask.keys)
+        body = reply.body if status == "ok" else b""
+        if not self._pairing:
+            self._store.add(ask.keys[0], b"%03d%s" % (reply.status, reply.body if reply.is_json else b""))
+            return [body]
+        answers = pair(body, ask.rows, *self._pairing) if body else [b""] * len(ask.keys)
+        for key, answer in zip(ask.keys, answers, strict=True):
+            if isinstance(answer, bytes):
+                self._store.add(key, answer)
+        return list(answers)
+
+    def _fault(self, status: str, reply: Reply) -> Exception:
+        if status == FAILED:
+            return Refused("cannot compute `status` for the answer", reply.excerpt)
+        reason = f"HTTP {reply.status}" + ("" if status == usual(reply) else f", for which `status` gave `{status}`")
+        if status == "reject":
+            return Refused(reason, reply.excerpt)
+        if status == "retry":
+            is_busy = reply.status in (429, 502, 503, 504) or reply.status < 300
+            return Again(reason, reply.excerpt, sign="busy" if is_busy else "fault", after=reply.retry_after)
+        said = "" if self._scope.private or not reply.excerpt else f": {reply.excerpt}"
+        hint = "; check its `auth`" if reply.status in (401, 403) else ""
+        return Failure(f"`{self._api.name}` refuses the requests ({reason}{said}){hint}")

@@ -1,0 +1,236 @@
+"""From rows to a request. Each part is filled in by itself and escaped for its place, so a value stays a value."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+from urllib.parse import quote
+
+import minijinja
+import pyarrow as pa
+from pydantic import AfterValidator
+
+from levada.base import secrets
+from levada.base.arrays import require
+from levada.base.errors import Invalid, Problem
+from levada.base.templates import Template
+from levada.base.text import Text, position, untangle
+from levada.calls.line import Refused
+from levada.connectors.rest.values import dumps, for_jinja, loads, spell
+from levada.kit.fields import Parsed
+from levada.kit.job import Job
+from levada.kit.rows import visible
+from levada.types.names import JSON
+
+Row = dict[str, Any]
+Fill = Callable[[Sequence[Row]], Any]
+
+_ONE_EXPRESSION = re.compile(r"(?s)\{\{(?:(?!\{\{|\{%).)*\}\}\n?")
+_ONE_COLUMN = re.compile(r"\{\{\s*(?:row|rows\[0\])\.([^\W\d]\w*)\s*\}\}\n?")
+_COLUMN = re.compile(
+    r"""(?<![.\w])(?:(?:row|rows\[0\])(?:\.([^\W\d]\w*+)(?!\()|\[\s*["']([^"'\\]+)["']\s*\])"""
+    r"""|rows\s*\|\s*map\(attribute\s*=\s*["'](\w+)["'])"""
+)
+_TAG = re.compile(r"(?s)\{\{.*?\}\}|\{%.*?%\}")
+_DOTS = re.compile(r"(?i)/(?:\.|%2e){1,2}(?:/|$)")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
+_LONGEST_URL = 65_000
+
+
+class Request(NamedTuple):
+    method: str
+    url: str
+    headers: dict[str, str]
+    body: str | None
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name):
+        raise ValueError(f"`{name}` cannot be the name of a header")
+    return name
+
+
+HeaderName = Annotated[str, AfterValidator(_header_name)]
+
+
+def header_value(value: str) -> str:
+    if _CONTROL.search(value):
+        raise ValueError("a header cannot hold a line break or another control character")
+    return value
+
+
+def keep_variables(text: object) -> None:
+    """What a request takes from the environment may be a secret."""
+    if isinstance(text, Text):
+        for name in re.findall(r"\$\{(\w+)", text.raw):
+            if not (value := os.environ.get(name, "")).startswith(("http://", "https://")):
+                secrets.keep(value)
+
+
+def escape(text: str) -> str:
+    return text if _UNRESERVED(text) else quote(text, safe="")
+
+
+def _in_text(value: Any) -> str:
+    if value is None:
+        raise Refused("a template prints a null; give the step a `when`, or write `{{ row.name or '' }}`")
+    return spell(value)
+
+
+def _in_path(value: Any) -> str:
+    if value is None or value == "":
+        raise Refused("a value in `path` is null or empty; give the step a `when` to pass such rows by")
+    return escape(spell(value))
+
+
+class Part(Parsed):
+    """A template over `row`, `rows`, `params` and `run`."""
+
+    title = "template"
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        keep_variables(text)
+        self._template = Template(self.text)
+        code = " ".join(_TAG.findall(self.text))
+        self.columns = {"".join(name) for name in _COLUMN.findall(code)}
+        self.sees_all = bool(re.search(r"\brows?\b", _COLUMN.sub("", code)))
+        self.sees_one_row = any(name.partition(".")[0] == "row" for name in self._template.names)
+        self.is_expression = bool(_ONE_EXPRESSION.fullmatch(self.text))
+
+    def undefined(self, job: Job) -> str | None:
+        return self._template.undefined({**job.variables, "row": None, "rows": None})
+
+    def as_text(self, job: Job, write: Callable[[Any], str] = _in_text) -> Fill:
+        if "{" not in self.text:
+            return lambda rows: self.text
+        pieces = _ONE_COLUMN.split(self.text) if not self.text.endswith("\n") else [self.text]
+        if len(pieces) == 3 and "{" not in pieces[0] + pieces[2]:  # the common case needs no Jinja
+            before, column, after = pieces
+            return lambda rows: before + write(rows[0][column]) + after
+        environment = self._template.printing_with(write)
+        if write is _in_path:  # which escapes already
+            environment.add_filter("urlencode", lambda value: value)
+        return partial(_render, environment, job.variables)
+
+    def as_value(self, job: Job) -> Fill:
+        """One expression keeps its type."""
+        if whole := _ONE_COLUMN.fullmatch(self.text):
+            column = whole[1]
+            return lambda rows: rows[0][column]
+        if not self.is_expression:
+            return self.as_text(job)
+        printed = threading.local()
+        render = self.as_text(job, lambda value: setattr(printed, "value", value) or "")  # type: ignore[func-returns-value]
+
+        def fill(rows: Sequence[Row]) -> Any:
+            render(rows)
+            return printed.value
+
+        return fill
+
+
+def _render(environment: minijinja.Environment, variables: Mapping[str, Any], rows: Sequence[Row]) -> str:
+    rows = [for_jinja(row) for row in rows]
+    try:
+        return environment.render_template("template", row=rows[0], rows=rows, **variables)
+    except minijinja.TemplateError as error:
+        raise Refused("cannot fill in a template", error.message) from None
+
+
+def structure(given: Any) -> Any:
+    """A YAML structure with a `Part` for each text."""
+    if isinstance(given, dict):
+        return {str(key): structure(item) for key, item in given.items()}
+    if isinstance(given, list):
+        return [structure(item) for item in given]
+    if not isinstance(value := untangle(given), str):
+        return value
+    try:
+        return Part._from_option(given)
+    except ValueError as error:
+        raise Invalid(Problem(str(error), position(given))) from None
+
+
+def parts(tree: Any) -> Iterator[Part]:
+    if isinstance(tree, Part):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from parts(child)
+
+
+def _filler(tree: Any, job: Job) -> Fill:
+    if isinstance(tree, dict):
+        fields = [(key, _filler(item, job)) for key, item in tree.items()]
+        return lambda rows: {key: fill(rows) for key, fill in fields}
+    if isinstance(tree, list):
+        items = [_filler(item, job) for item in tree]
+        return lambda rows: [fill(rows) for fill in items]
+    return tree.as_value(job) if isinstance(tree, Part) else lambda rows: tree
+
+
+def _pairs(fields: list[tuple[str, Fill]], rows: Sequence[Row]) -> list[str]:
+    """A null is left out, and a list repeats its name."""
+    pairs = []
+    for name, fill in fields:
+        if isinstance(value := fill(rows), list):
+            pairs += [name + escape(spell(item)) for item in value if item is not None]
+        elif value is not None:
+            pairs.append(name + escape(spell(value)))
+    return pairs
+
+
+class Blueprint(NamedTuple):
+    base_url: str
+    method: str
+    path: Part
+    query: Mapping[str, Any]
+    headers: Mapping[str, Part]
+    body: Any
+    form: Mapping[str, Any]
+
+    def parts(self) -> list[Part]:
+        return list(parts([self.path, self.query, self.headers, self.body, self.form]))
+
+    def rows(self, table: pa.Table, also: Sequence[str]) -> list[Row]:
+        """The columns that the templates read, under the names that they use, as Python values."""
+        table, used = visible(table), self.parts()
+        names = table.column_names if any(part.sees_all for part in used) else []
+        names = list(dict.fromkeys([*names, *also, *sorted(name for part in used for name in part.columns)]))
+        columns = [_objects(table[require(table.column_names, name)]) for name in names]
+        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)] or [{}] * len(table)
+
+    def builder(self, job: Job) -> Callable[[Sequence[Row]], Request]:
+        """The function raises `Refused` for rows that cannot make a request."""
+        base, _, fixed = self.base_url.partition("?")
+        path, body = self.path.as_text(job, _in_path), None if self.body is None else _filler(self.body, job)
+        query, form = ([(f"{escape(k)}=", _filler(v, job)) for k, v in on.items()] for on in (self.query, self.form))
+        headers = [(name.lower(), part.as_value(job)) for name, part in self.headers.items()]
+        kind = "application/json" if body else "application/x-www-form-urlencoded"
+        implied = {"content-type": kind} if body or form else {}
+
+        def build(rows: Sequence[Row]) -> Request:
+            try:
+                place, _, inline = path(rows).partition("?")
+                if "." in place and _DOTS.search(f"/{place}"):
+                    raise Refused("a value in `path` is `.` or `..`, which would lead elsewhere")
+                url = f"{base.rstrip('/')}/{place.lstrip('/')}" if place else base
+                if search := "&".join(filter(None, (fixed, inline, *_pairs(query, rows)))):
+                    url = f"{url}?{search}"
+                if len(url) > _LONGEST_URL:
+                    raise Refused(f"the address is longer than {_LONGEST_URL:,} characters")
+                own = {name: header_value(spell(v)) for name, fill in headers if (v := fill(rows)) is not None}
+                content = dumps(body(rows)) if body else "&".join(_pairs(form, rows)) if form else None
+            except ValueError as error:
+                raise Refused("the row's values do not fit in a request", str(error)) from None
+            return Request(self.method, url, implied | own if own else implied, content)
+
+        return build
+
+
+def _objects(values: pa.ChunkedArray) -> list[Any]:
+    objects: list[Any] = values.to_pylist(maps_as_pydicts="lossy")
+    return [text and loads(text) for text in objects] if values.type == JSON else objects

@@ -1,0 +1,66 @@
+"""What an answer means: `ok`, `empty`, `retry`, `reject` or `abort`."""
+
+import asyncio
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from levada.base.errors import Failure, suggest
+from levada.connectors.rest.reply import Reply
+from levada.kit.expression import Expression
+from levada.kit.job import Job
+from levada.kit.rows import numbered
+from levada.types.json import as_json
+from levada.types.names import TEXT
+
+STATUSES = ("ok", "empty", "retry", "reject", "abort")
+FAILED = "failed"
+"""The SQL gave an error for this answer."""
+_GATHER = 0.002  # one query for all answers of this time costs about what a query for one does
+
+
+def usual(reply: Reply) -> str:
+    if 200 <= reply.status < 300:
+        return "ok"
+    return "retry" if reply.is_passing else "abort" if reply.status in (401, 403) else "reject"
+
+
+class Resolver:
+    def __init__(self, status: Expression | None, job: Job) -> None:
+        self._status, self._job = status, job
+        self._waiting: list[tuple[Reply, asyncio.Future[str]]] = []
+        self.resolve([])  # a mistake in the SQL shows before anything is paid for
+
+    def resolve(self, replies: Sequence[Reply]) -> list[str]:
+        if self._status is None:
+            return [usual(reply) for reply in replies]
+        bodies = as_json(pa.array([reply.body if reply.is_json else None for reply in replies], TEXT))
+        rows = pa.table({"response": bodies, "http_status": pa.array([r.status for r in replies], pa.int32())})
+        values, errors = self._status.evaluate(numbered(rows, 0), self._job)
+        words = values.to_pylist()
+        if unknown := [word for word in words if word is not None and word not in STATUSES]:
+            word = str(unknown[0])[:40]
+            raise Failure(f"`status` gave `{word}`, which is no status; {suggest(word, STATUSES)}")
+        failed = errors.mask.to_pylist() if errors else [False] * len(words)
+        return [
+            FAILED if fails and usual(reply) == "ok" else word or usual(reply)
+            for reply, word, fails in zip(replies, words, failed, strict=True)
+        ]
+
+    def soon(self, reply: Reply) -> asyncio.Future[str]:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_later(_GATHER, self._settle)
+        self._waiting.append((reply, future := loop.create_future()))
+        return future
+
+    def _settle(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        try:
+            statuses = self.resolve([reply for reply, _ in waiting])
+        except Exception as error:
+            for _, future in waiting:
+                future.set_exception(error)
+            return
+        for (_, future), status in zip(waiting, statuses, strict=True):
+            future.set_result(status)
