@@ -34,6 +34,7 @@ SAVED = {
     "trailing delimiter": (HEADER + ROWS).replace("\n", ",\n"),
     "trailing delimiter in rows": HEADER + ROWS.replace("\n", ",\n"),
     "trailing delimiter in header": HEADER.replace("\n", ",\n") + ROWS,
+    "spaces without quotes": "id; name; cost; day\n1; Åsa; 1234.5; 2026-03-31\n2; Bo, Jr; 20.25; 2026-02-01\n",
     "spaces": 'id, name, cost, day\n1, Åsa, 1234.5, 2026-03-31\n2, "Bo, Jr", 20.25, 2026-02-01\n',
     "european": "id;name;cost;day\n1;Åsa;1.234,5;31.03.2026\n2;Bo, Jr;20,25;01.02.2026\n",
     "american": 'id,name,cost,day\n1,Åsa,"1,234.5",3/31/2026\n2,"Bo, Jr",20.25,2/1/2026\n',
@@ -158,6 +159,17 @@ def test_rejects_name_the_line_where_their_record_starts(project):
 def test_columns_that_look_like_levadas_own_are_kept(project):
     load(project, "_id,_levada_at\nx,y\n")
     assert project.table().to_pylist() == [{"_id": "x", "_levada_at_2": "y"}]
+
+
+def test_a_row_of_units_does_not_make_the_columns_text(project):
+    assert load(project, "item,weight\n,kg\na,1.5\nb,2\n").rejected == 1
+    assert project.column("weight") == [1.5, 2]
+
+
+def test_a_column_that_a_few_words_make_text_is_pointed_out(project):
+    load(project, "id,cost,zip\n1,1.5,123\n2,2,00123\n3,n/a,456\n")
+    (notice,) = project.notices
+    assert all(word in notice for word in ("`cost`", "inbox/a.csv:4", "`nulls`"))
 
 
 def test_a_row_of_totals_is_not_data(project):

@@ -25,6 +25,7 @@ from levada.types.names import TEXT
 
 _SAMPLE_LINES = 50
 _NUMBER = "_levada_number"
+_UNITS = "this looks like a row of units, not data; `header: true` loads it"
 _TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\b.{0,20}")
 
 
@@ -46,7 +47,8 @@ def parse(source: Input, text: Iterator[bytes], delimiter: str | None, options: 
             raise Unreadable(f"no table starts in the first {len(lines)} lines; set `skip`")
         return
     source.delimiter = layout.delimiter
-    yield partial(Piece, _empty(layout), layout.lines)
+    units = [Broken(layout.lines, _UNITS, lines[layout.lines - 1].decode().rstrip())] if layout.has_units else []
+    yield partial(Piece, _empty(layout), layout.lines, broken=units)
     body = head[sum(map(len, lines[: layout.lines])) :]
     for number, block in enumerate(blocks(chain([body], text), layout, options)):
         yield partial(_piece, block, layout, options, source.counts_lines, is_all=block.last and not number)

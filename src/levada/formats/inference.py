@@ -9,8 +9,9 @@ from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from levada.base.arrays import whole
+from levada.base.arrays import matches, where, whole
 from levada.base.errors import Unreadable
 from levada.base.scratch import Held, Scratch
 from levada.base.threads import in_parallel
@@ -25,6 +26,7 @@ from levada.types.names import JSON, NULL, TEXT, is_moment, is_number
 from levada.types.reading import Reading
 
 _SAMPLE, _WITNESSES = 32, 256
+_NUMERIC = r"[-+0-9., ]+"
 
 
 class Raw(NamedTuple):
@@ -50,6 +52,8 @@ class Inference:
         # Values in doubt are respelled before they are converted, to suit this reading.
         self._reading = reading._replace(decimal=reading.decimal or ".", day_first=reading.day_first is not False)
         self._spelling = Spelling(self._text, cache(self._columns_asking), delimiters)
+        self.spoiled: dict[str, pa.Array] = {}
+        """New columns of numbers that a few words have made text, and the origin of the first such word."""
         self.refused: dict[int, Unreadable] = {}
         """The files whose numbers or dates cannot be read without a guess."""
 
@@ -64,6 +68,8 @@ class Inference:
             column = self._infer(name, widened(kept, typed))
         else:
             column = Column(kept if typed == NULL else typed, {})
+        if column.type == TEXT and kept == NULL and not declared:
+            self._look_for_words(name)
         if column.type != TEXT:
             self.refused = self._spelling.unsettled.get(name, {}) | self.refused
         return column
@@ -90,6 +96,15 @@ class Inference:
         if kept == NULL and is_number(kind) and not self._stated.decimal and self._spelling.holds_lists(name):
             return Column(TEXT, {})
         return Column(kind, {n: held for n, (as_kind, held) in tried.items() if as_kind == kind})
+
+    def _look_for_words(self, name: str) -> None:
+        for number, (text, origins) in enumerate(self._text(name)):
+            start = text[:_WITNESSES].drop_null()
+            if not number and matches(start, _NUMERIC).true_count * 2 <= len(start):
+                return
+            if (words := where(pc.invert(matches(text, _NUMERIC)))) is not None:
+                self.spoiled[name] = origins.filter(words)[:1]
+                return
 
     def _sample(self, name: str, kept: pa.DataType) -> pa.Array:
         for chunk in self._chunks:

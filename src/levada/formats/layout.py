@@ -29,6 +29,8 @@ class Layout(NamedTuple):
     """How many lines come before the first row of data."""
     padded: bool
     """Whether a space follows each delimiter."""
+    has_units: bool = False
+    """Whether the last of those lines is a row of units."""
 
 
 def find_layout(lines: list[str], options: ReaderOptions, delimiter: str | None) -> Layout | None:
@@ -57,7 +59,9 @@ def find_layout(lines: list[str], options: ReaderOptions, delimiter: str | None)
     trailing = [""] * (_usual_width(below) - len(rows[index]))  # data rows that end with a delimiter
     if any(_filled(row[len(rows[index]) :]) for row in below):
         trailing = []
-    return _layout(delimiter, rows[index] + trailing, rows[index], skip + ends[index], padded)
+    has_units = options.header is None and _is_units(rows[index + 1 : index + 9])
+    layout = _layout(delimiter, rows[index] + trailing, rows[index], skip + ends[index + has_units], padded)
+    return layout._replace(has_units=has_units)
 
 
 def _layout(delimiter: str, cells: Row, header: Row, lines: int, padded: bool) -> Layout:
@@ -160,6 +164,14 @@ def _header(rows: list[Row], filled: list[int]) -> int:
             break  # the data has begun
         above.append(row)
     return next((index for index in filled if above and rows[index] is above[0]), index)
+
+
+def _is_units(rows: list[Row]) -> bool:
+    """Whether the first row has only short words, each above a column of numbers, and nothing above the others."""
+    if len(rows) < 3 or not 0 < _filled(rows[0]) or len({len(row) for row in rows}) > 1 or len(rows[0]) < 2:
+        return False
+    columns = [cells for cells in zip(*rows, strict=True) if cells[0].strip()]
+    return all(len(unit) < 16 and not _is_value(unit) and all(map(_is_value, below)) for unit, *below in columns)
 
 
 def _may_be_one_column(rows: list[Row], padded: bool) -> bool:

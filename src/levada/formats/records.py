@@ -67,7 +67,7 @@ def blocks(text: Iterable[bytes], layout: Layout, options: ReaderOptions) -> Ite
             whole, cut = _without_bad_quotes(content, cut, last, grammar, broken)
         check_length(len(rest := content[cut:]))
         if cut:
-            yield Block(grammar.padding.sub(rb"\1", whole) if layout.padded else whole, broken, quoted, last)
+            yield Block(grammar.padding.sub(rb"\1", bytes(whole)) if layout.padded else whole, broken, quoted, last)
 
 
 def _without_bad_quotes(
