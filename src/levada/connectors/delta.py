@@ -1,16 +1,17 @@
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 from pydantic import Field
 
 from levada.base.arrays import find
-from levada.base.errors import Conflict
+from levada.base.errors import Conflict, Failure
 from levada.kit.batch import Scope
-from levada.kit.components import Sink
+from levada.kit.components import Sink, Source
 from levada.kit.fields import Location, Names
 from levada.kit.job import Job
 from levada.kit.options import Mistake
@@ -18,8 +19,10 @@ from levada.kit.rows import Chunks
 from levada.kit.target import Commit, Json, Target
 from levada.tables import write
 from levada.tables.files import DataFile
-from levada.tables.snapshot import Change, Snapshot
+from levada.tables.snapshot import SCD_MARKER, Change, Snapshot
 from levada.types.names import NULL
+
+_SCD = ("scd1", "scd2")
 
 
 class DeltaSink(Sink):
@@ -34,19 +37,38 @@ class DeltaSink(Sink):
 
     path: Location = Field(description="The table's folder.")
     partition_by: Names = Field([], description="Partition columns. Default: those that the table has.")
-    mode: write.Mode = Field(
-        "append", description="`replace_partitions` replaces just the partitions for which the batch has rows."
+    mode: Literal[write.Mode, "scd1", "scd2"] = Field(
+        "append",
+        description="`replace_partitions` replaces just the partitions for which the batch has rows. "
+        "`scd1` keeps the latest row of each key, and `scd2` every version of it.",
     )
+    key: Names = Field([], description="For `scd1` and `scd2`: the columns that identify a row.")
+    order_by: Names = Field(
+        [],
+        description="For `scd1` and `scd2`: the columns that rise with each change, for rows without a log position. "
+        "Default: the order of arrival.",
+    )
+    track: Names = Field([], description="For `scd2`: the columns whose change makes a new version. Default: all.")
+
+    _source: Source | None = None
 
     def mistakes(self) -> Iterator[Mistake]:
         if self.mode == "replace_partitions" and not self.partition_by:
             yield Mistake("`mode: replace_partitions` needs `partition_by`", "mode")
+        if self.mode in _SCD and not self.key:
+            yield Mistake(f"`mode: {self.mode}` needs `key`", "mode")
+        for option, modes in (("key", _SCD), ("order_by", _SCD), ("track", ("scd2",))):
+            if getattr(self, option) and self.mode not in modes:
+                yield Mistake(f"`{option}` needs {' or '.join(f'`mode: {mode}`' for mode in modes)}", option)
 
-    def effect(self) -> str:
-        return self.mode
+    def effect(self) -> str | None:
+        return None if self.mode in _SCD else self.mode
+
+    def suit(self, source: Source) -> None:
+        self._source = source
 
     def open(self, job: Job) -> "DeltaTarget":
-        return DeltaTarget(self, job)
+        return DeltaTarget(self, self._source, job)
 
 
 class DeltaTarget(Target):
@@ -55,7 +77,8 @@ class DeltaTarget(Target):
     _table: Snapshot
     _change: Change
 
-    def __init__(self, options: DeltaSink, job: Job) -> None:
+    def __init__(self, options: DeltaSink, source: Source | None, job: Job) -> None:
+        self._source = source
         self._options, self._job, self._path = options, job, options.path.resolve(job)
         self._markers = (f"levada/{job.name}/batch", f"levada/{job.name}/attempt")
         self._prefix, self._was_read = "", False
@@ -73,16 +96,9 @@ class DeltaTarget(Target):
 
     def restored(self, receipt: Json) -> dict[int, bool]:
         # A restore takes back the rows but not the transaction ids, so only the history shows it.
-        if not any(commit.get("operation") == "RESTORE" for commit in self._table.history(receipt["after"])):
+        if not self._table.is_restored(receipt["after"]):
             return {}
-        history, holds, alive_up_to = self._table.history(), {}, self._table.version
-        for commit in history:
-            is_alive = commit["version"] <= alive_up_to
-            if is_alive and commit.get("operation") == "RESTORE":
-                alive_up_to = _restored_version(commit["operationParameters"], history)
-            if (note := commit.get("levada", {})).get("pipeline") == self._job.name:
-                holds[note["batch"]] = is_alive
-        return holds
+        return self._table.batches().get(self._job.name, {})
 
     def key_types(self, names: Sequence[str]) -> pa.Schema | None:
         self._was_read, schema = True, self._table.schema
@@ -98,8 +114,34 @@ class DeltaTarget(Target):
     def stage(self, chunks: Chunks, scope: Scope) -> Json:
         self._prefix = f"part-{scope.batch.number:06}-{scope.batch.attempt:016x}"
         options = self._options
-        self._change = write.stage(self._table, chunks, options.mode, options.partition_by, scope, self._prefix)
-        return {"after": self._table.version}
+        table, mode = self._table, options.mode
+        if mode == "scd1" or mode == "scd2":
+            from levada.tables.scd import events, merge
+
+            names = ([name.lower() for name in own] for own in (options.key, options.order_by, options.track))
+            is_full = bool(self._source and not self._source.incremental)
+            if is_full:
+                self._check_is_not_stale(scope.job)
+            rules = events.Rules(mode, *names)
+            self._change = merge.stage(table, chunks, rules, options.partition_by, scope, self._prefix, is_full)
+        elif (is_scd := table.marker(SCD_MARKER)) and mode != "overwrite":
+            raise Failure(f"{self._path} is an SCD table, which `mode: {mode}` would break; write to another path")
+        else:
+            change = write.stage(table, chunks, mode, options.partition_by, scope, self._prefix)
+            self._change = change._replace(memory=0) if is_scd else change
+        return {"after": table.version}
+
+    def _check_is_not_stale(self, job: Job) -> None:
+        from levada.tables.scd.memory import recall
+
+        assert self._source
+        day = memory.day if (memory := recall(self._table)) else ""
+        is_older = job.date.isoformat() < day
+        if is_older and self._source.place(job) != self._source.place(replace(job, date=date.fromisoformat(day))):
+            raise Failure(
+                f"the table holds the full load of {day}, and that of {job.date} would pass for a later one; "
+                "load the dates in order, into a new path"
+            )
 
     def commit(self, commit: Commit) -> None:
         markers = dict(zip(self._markers, commit, strict=True))
@@ -112,12 +154,11 @@ class DeltaTarget(Target):
                 # Rows that depend on nothing in the table can follow another pipeline's commit as they are.
                 seen, self._table = self._table.version, Snapshot(self._path)
                 is_same = self._last(self._table) == last and (self._table.schema, self._table.partition_by) == shape
-                is_restored = any(entry.get("operation") == "RESTORE" for entry in self._table.history(seen))
-                if not (is_blind and is_same and self._table.version > seen) or is_restored:
+                if not (is_blind and is_same and self._table.version > seen) or self._table.is_restored(seen):
                     raise
 
     def discard(self) -> None:
-        for path in self._path.rglob(f"{self._prefix}-*.parquet") if self._prefix else ():
+        for path in self._path.rglob(f"{self._prefix}-*") if self._prefix else ():
             path.unlink()
 
     def output(self) -> object | None:
@@ -129,10 +170,3 @@ def _may_hold(file: DataFile, column: str, low: Any, high: Any) -> bool:
     if type(low) not in (int, str, date) or least is None or most is None:  # other statistics are rounded
         return True
     return bool(low <= most and least <= high)
-
-
-def _restored_version(parameters: dict[str, str], history: list[dict[str, Any]]) -> int:
-    if str(parameters.get("version")).isdigit():
-        return int(parameters["version"])
-    moment = int(parameters["datetime"])
-    return int(next((commit["version"] for commit in history if commit["timestamp"] <= moment), 0))

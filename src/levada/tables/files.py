@@ -66,7 +66,7 @@ def by_partition(
     waiting: dict[Partition, list[pa.Table]] = {}
     sizes: dict[Partition, int] = {}
     held = 0
-    for size, slices in in_parallel(lambda rows: (rows.get_total_buffer_size(), _split(rows, columns)), chunks):
+    for size, slices in in_parallel(lambda rows: (rows.get_total_buffer_size(), split(rows, columns)), chunks):
         held += size
         total = sum(rows.num_rows for rows in slices.values())
         for partition, rows in slices.items():
@@ -83,7 +83,7 @@ def by_partition(
         yield partition, pa.concat_tables(tables)
 
 
-def _split(rows: pa.Table, columns: Sequence[str]) -> dict[Partition, pa.Table]:
+def split(rows: pa.Table, columns: Sequence[str]) -> dict[Partition, pa.Table]:
     if not columns or not rows.num_rows:
         return {(): rows} if rows.num_rows else {}
     codes = _codes(rows[columns[0]])
@@ -109,15 +109,19 @@ def write_files(
 ) -> Iterator[DataFile]:
     def write(job: tuple[int, tuple[Partition, pa.Table]]) -> DataFile:
         number, (partition, rows) = job
-        name = f"{folder_of(columns, partition)}{prefix}-{number:05}.parquet"
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        footers: list[pq.FileMetaData] = []
-        with pa.OSFile(bytes(path), "wb") as file:
-            pq.write_table(rows, file, use_dictionary=_repetitive(rows), store_schema=False, metadata_collector=footers)
-        stat = path.stat()
-        return DataFile(name, stat.st_size, partition, stat.st_mtime_ns // 10**6, _stats(footers[0], rows.schema))
+        return write_file(folder, f"{prefix}-{number:05}", rows, columns, partition)
 
     return in_parallel(write, zip(count(), by_partition(chunks, columns, memory)))
+
+
+def write_file(folder: Path, stem: str, rows: pa.Table, columns: Sequence[str], partition: Partition) -> DataFile:
+    name = f"{folder_of(columns, partition)}{stem}.parquet"
+    (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+    footers: list[pq.FileMetaData] = []
+    with pa.OSFile(bytes(path), "wb") as file:
+        pq.write_table(rows, file, use_dictionary=_repetitive(rows), store_schema=False, metadata_collector=footers)
+    stat = path.stat()
+    return DataFile(name, stat.st_size, partition, stat.st_mtime_ns // 10**6, _stats(footers[0], rows.schema))
 
 
 def _repetitive(rows: pa.Table) -> list[str] | bool:

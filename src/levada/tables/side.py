@@ -1,12 +1,13 @@
 """The tables of rejects and duplicates. They take any row: a column becomes text sooner than lose a value."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
 
+from levada.base import sql
 from levada.base.errors import Conflict
 from levada.base.scratch import Scratch
 from levada.kit.rows import Spool
@@ -28,6 +29,13 @@ def publish(
         with suppress(Conflict):  # pipelines that share a table share its side tables
             return _publish(path, spool, writer, number, replaces, memory)
     return _publish(path, spool, writer, number, replaces, memory)
+
+
+def fields_of(rows: pa.ChunkedArray, names: Sequence[str]) -> pa.Table:
+    """The named fields of rejected rows, as text. Each is null where the row does not show it."""
+    place = "list_position(list_transform(json_keys(j), lambda k: lower(k)), lower({}))"
+    fields = ", ".join(f"(j ->> '$.*')[{place.format(sql.literal(name))}] as {sql.name(name)}" for name in names)
+    return sql.query(f"select {fields} from (select try_cast(v as json) as j from t)", t=pa.table({"v": rows}))
 
 
 def _publish(path: Path, spool: Spool, writer: str, number: int, replaces: str | None, memory: int) -> None:

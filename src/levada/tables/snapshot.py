@@ -26,6 +26,7 @@ from levada.types.names import NULL, TEXT, plain
 _UNTYPED = {b"levada.untyped": b"true"}
 # A table must have a column, even if its first batch had none.
 _PLACEHOLDER = pa.field("_empty", TEXT, metadata=_UNTYPED)
+SCD_MARKER = "levada/scd"
 _HARMLESS = {"appendOnly", "invariants", "timestampNtz", "deletionVectors", "v2Checkpoint", "vacuumProtocolCheck"}
 
 
@@ -35,6 +36,8 @@ class Change(NamedTuple):
     added: Sequence[DataFile] = ()
     removed: Sequence[DataFile] = ()
     replaces_all: bool = False
+    memory: int | None = None
+    """The SCD memory that goes with the new version; 0 if the table ceases to have one."""
 
 
 class Snapshot:
@@ -78,12 +81,39 @@ class Snapshot:
             for path, size, modified, low, high, *partition in zip(*plain_columns, *bounds, *values, strict=True)
         ]
 
+    @cached_property
+    def by_path(self) -> dict[str, DataFile]:
+        return {file.path: file for file in self.files}
+
     def marker(self, name: str) -> int | None:
         return self.delta.transaction_version(name) if self.delta else None
 
     def history(self, since: int = -1) -> list[dict[str, Any]]:
         """The commits after version `since` that the log still has, newest first."""
         return list(self.delta.history(self.version - since)) if self.delta and self.version > since else []
+
+    def lineage(self) -> Iterator[tuple[dict[str, Any], bool]]:
+        """The whole history, and for each commit whether it still stands or a restore has taken it back."""
+        history, stands_up_to = self.history(), self.version
+        for commit in history:
+            stands = commit["version"] <= stands_up_to
+            if stands and commit.get("operation") == "RESTORE":
+                stands_up_to = _restored_version(commit["operationParameters"], history)
+            yield commit, stands
+
+    def is_restored(self, since: int) -> bool:
+        """Whether a restore came after this version, or may have, in a part of the log that was erased."""
+        return any(c.get("operation") == "RESTORE" or "undone" in c.get("levada", {}) for c in self.history(since))
+
+    def batches(self) -> dict[str, dict[int, bool]]:
+        """For each pipeline, whether the table still holds each batch that the log knows of."""
+        holds: dict[str, dict[int, bool]] = {}
+        for commit, stands in self.lineage():
+            if "pipeline" in (note := commit.get("levada", {})):
+                holds.setdefault(note["pipeline"], {})[note["batch"]] = stands
+            for pipeline, numbers in note.get("undone", {}).items():
+                holds.setdefault(pipeline, {}).update(dict.fromkeys(numbers, False))
+        return holds
 
     def read(self, file: DataFile, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         schema = pa.schema(map(self.schema.field, self.schema.names if names is None else names))
@@ -118,6 +148,9 @@ class Snapshot:
     def commit(self, change: Change, markers: Mapping[str, int], note: Mapping[str, Any] | None = None) -> None:
         """Raises Conflict if there is any commit after this snapshot."""
         schema, partition_by = _delta_schema(change.schema), list(change.partition_by)
+        if change.memory is not None:
+            markers = {**markers, SCD_MARKER: change.memory}
+            note = {**(note or {}), "memory": change.memory}
         transactions = [Transaction(name, version) for name, version in markers.items()]
         properties = CommitProperties({"levada": note} if note else None, 0, transactions)
 
@@ -155,6 +188,13 @@ class Snapshot:
 
 def stored(kind: pa.DataType) -> pa.DataType:
     return TEXT if kind == NULL else kind
+
+
+def _restored_version(parameters: dict[str, str], history: list[dict[str, Any]]) -> int:
+    if str(parameters.get("version")).isdigit():
+        return int(parameters["version"])
+    moment = int(parameters["datetime"])
+    return int(next((commit["version"] for commit in history if commit["timestamp"] <= moment), 0))
 
 
 def _delta_schema(schema: pa.Schema) -> Schema:

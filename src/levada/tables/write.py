@@ -7,12 +7,13 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada.base.arrays import either, require, where, whole
+from levada.base.arrays import Mask, either, find, require, where, whole
 from levada.base.errors import Failure
 from levada.base.threads import in_parallel
 from levada.kit.batch import Scope
 from levada.kit.rows import AT, Chunks, Errors, Spool
 from levada.tables.files import DataFile, unfit_for_folder, write_files
+from levada.tables.forgotten import Forgotten
 from levada.tables.schema import evolve, only_adds, storable
 from levada.tables.snapshot import Change, Snapshot, stored
 from levada.types.convert import misfit
@@ -30,18 +31,12 @@ def stage(
         return Change(table.schema, table.partition_by, replaces_all=mode == "overwrite")
     chunks = chain([first], chunks)
     incoming = pa.schema(field for field in first.schema if field.name != AT)
-    if mode == "overwrite" or not table.schema.names:
-        schema, replaces_all = pa.schema((field.name, storable(field.type)) for field in incoming), True
-        partition_by = _partition_columns(schema, partition_by or (table.partition_by if table.schema.names else ()))
-    else:
-        partition_by = same_partitions(table, partition_by)
-        if any((field.name, storable(field.type)) not in _pairs(table.schema) for field in incoming):
-            spool = Spool(scope.batch.scratch, chunks)  # a column may have to widen, and that takes all its values
-            schema, chunks = evolve(table, spool, incoming, scope.batch.declared), spool.drain()
-        else:
-            schema = table.schema
-        replaces_all = needs_rewrite(table, schema)
-    fitted = in_parallel(lambda rows: fit(rows, schema, partition_by, scope).drop_columns(AT), chunks)
+    schema, partition_by, chunks = shape(table, chunks, incoming, partition_by, scope, anew=mode == "overwrite")
+    replaces_all = mode == "overwrite" or not table.schema.names or needs_rewrite(table, schema)
+    forgotten = Forgotten(table.path)
+    fitted = in_parallel(
+        lambda rows: forgotten.keep_out(sift(rows, schema, partition_by, scope), scope).drop_columns(AT), chunks
+    )
     added = write(table, fitted, partition_by, prefix, scope.job.memory)
     partitions = {file.partition for file in added}
     replaced = [file for file in table.files if file.partition in partitions] if mode == "replace_partitions" else []
@@ -51,6 +46,27 @@ def stage(
             table, (file for file in table.files if file.path not in gone), schema, prefix, scope.job.memory
         )
     return Change(schema, partition_by, added, () if replaces_all else replaced, replaces_all)
+
+
+def shape(
+    table: Snapshot,
+    chunks: Chunks,
+    incoming: pa.Schema,
+    partition_by: Sequence[str],
+    scope: Scope,
+    added: Iterable[pa.Field] = (),
+    anew: bool = False,
+) -> tuple[pa.Schema, list[str], Chunks]:
+    """The table's columns and partition columns after this batch, and the batch's rows again."""
+    if anew or not table.schema.names:
+        schema = pa.schema([*((field.name, storable(field.type)) for field in incoming), *added])
+        wanted = partition_by or (table.partition_by if table.schema.names else ())
+        return schema, _partition_columns(schema, wanted), chunks
+    partition_by = same_partitions(table, partition_by)
+    if all((field.name, storable(field.type)) in _pairs(table.schema) for field in incoming):
+        return table.schema, partition_by, chunks
+    spool = Spool(scope.batch.scratch, chunks)  # a column may have to widen, and that takes all its values
+    return evolve(table, spool, incoming, scope.batch.declared), partition_by, spool.drain()
 
 
 def _pairs(schema: pa.Schema) -> set[tuple[str, pa.DataType]]:
@@ -94,15 +110,29 @@ def same_partitions(table: Snapshot, wanted: Sequence[str]) -> list[str]:
     return table.partition_by
 
 
-def fit(rows: pa.Table, schema: pa.Schema, partition_by: Sequence[str], scope: Scope) -> pa.Table:
-    """The rows with the table's columns and their origins. Those that the table cannot hold are rejected."""
+def sift(
+    rows: pa.Table,
+    schema: pa.Schema,
+    partition_by: Sequence[str],
+    scope: Scope,
+    deletes: Mask = None,
+    key: Sequence[str] = (),
+) -> pa.Table:
+    """The rows with the table's columns and their origins. Those that the table cannot hold are rejected.
+
+    Of the `deletes`, only the `key` has to fit.
+    """
     fitted, lost = conform(rows, schema.append(rows.schema.field(AT)))
-    problems = [Errors(mask, _reason(name, rows, schema.field(name).type)) for name, mask in lost.items()]
+    found = [(name, Errors(mask, _reason(name, rows, schema.field(name).type))) for name, mask in lost.items()]
     for field in schema:
         if not field.nullable and (mask := where(fitted[field.name].is_null())) is not None:
-            problems.append(Errors(mask, f"the table needs a value for `{field.name}`"))
+            found.append((field.name, Errors(mask, f"the table needs a value for `{field.name}`")))
         if field.name in partition_by and field.type == TEXT:
-            problems += unfit_for_folder(whole(fitted[field.name]), field.name)
+            found += [(field.name, problem) for problem in unfit_for_folder(whole(fitted[field.name]), field.name)]
+    problems = [
+        problem if deletes is None or find(key, name) else problem._replace(mask=pc.and_not(problem.mask, deletes))
+        for name, problem in found
+    ]
     gone = None
     for problem in problems:
         if (mask := where(problem.mask if gone is None else pc.and_not(problem.mask, gone))) is not None:
