@@ -20,7 +20,6 @@ from levada.kit.target import Commit, Json, Target
 from levada.tables import write
 from levada.tables.files import DataFile
 from levada.tables.snapshot import SCD_MARKER, Change, Snapshot
-from levada.types.names import NULL
 
 _SCD = ("scd1", "scd2")
 
@@ -67,6 +66,9 @@ class DeltaSink(Sink):
     def suit(self, source: Source) -> None:
         self._source = source
 
+    def merge_key(self) -> list[str]:
+        return self.key
+
     def open(self, job: Job) -> "DeltaTarget":
         return DeltaTarget(self, self._source, job)
 
@@ -103,7 +105,7 @@ class DeltaTarget(Target):
     def key_types(self, names: Sequence[str]) -> pa.Schema | None:
         self._was_read, schema = True, self._table.schema
         fields = [schema.field(found) for name in names if (found := find(schema.names, name))]
-        return pa.schema(fields) if len(fields) == len(names) and all(f.type != NULL for f in fields) else None
+        return pa.schema(fields) if len(fields) == len(names) else None
 
     def keys(self, schema: pa.Schema, bounds: tuple[Any, Any], within: float | None) -> Iterator[pa.Table]:
         since = (time.time() - within) * 1000 if within else 0

@@ -8,7 +8,7 @@ from pyarrow import types as is_
 from levada.base.arrays import find, whole
 from levada.base.threads import in_parallel
 from levada.kit.rows import Spool
-from levada.tables.snapshot import Snapshot
+from levada.tables.snapshot import UNTYPED, Snapshot
 from levada.types.convert import convert, to_text
 from levada.types.guess import wider_types
 from levada.types.merge import widened
@@ -18,19 +18,24 @@ from levada.types.reading import PLAINLY
 _SIGNED = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64(), pa.uint64(): pa.decimal128(20, 0)}
 
 
-def storable(kind: pa.DataType, top: bool = True) -> pa.DataType:
+def storable(kind: pa.DataType) -> pa.DataType:
     """The Delta type for a column. Every timestamp is an instant in UTC, which all Delta readers understand."""
     if is_.is_struct(kind):
-        return pa.struct([(field.name, storable(field.type, False)) for field in kind])
+        return pa.struct([(field.name, storable(field.type)) for field in kind])
     if is_.is_map(kind):
-        return pa.map_(storable(kind.key_type, False), storable(kind.item_type, False))
+        return pa.map_(storable(kind.key_type), storable(kind.item_type))
     if is_.is_list(kind):
-        return pa.list_(storable(kind.value_type, False))
+        return pa.list_(storable(kind.value_type))
     if is_.is_timestamp(kind):
         return TIMESTAMPTZ
-    if kind == JSON or (kind == NULL and not top) or (is_.is_temporal(kind) and not is_.is_date(kind)):
+    if kind in (JSON, NULL) or (is_.is_temporal(kind) and not is_.is_date(kind)):
         return TEXT
     return _SIGNED.get(kind, kind)
+
+
+def new_column(field: pa.Field) -> pa.Field:
+    is_open = field.type == NULL or is_.is_nested(field.type)
+    return pa.field(field.name, storable(field.type), metadata=UNTYPED if is_open else None)
 
 
 def evolve(table: Snapshot, rows: Spool, incoming: pa.Schema, declared: Mapping[str, pa.DataType]) -> pa.Schema:
@@ -41,14 +46,18 @@ def evolve(table: Snapshot, rows: Spool, incoming: pa.Schema, declared: Mapping[
             wanted = declared.get(name.lower()) == TEXT and incoming.field(name).type == TEXT
             field = field.with_type(TEXT if wanted else _widen(table, field, rows, incoming.field(name)))
         fields.append(field)
-    new = (field.with_type(storable(field.type)) for field in incoming if not find(table.schema.names, field.name))
+    new = (new_column(field) for field in incoming if not find(table.schema.names, field.name))
     return pa.schema([*fields, *new])
 
 
 def _widen(table: Snapshot, field: pa.Field, rows: Spool, incoming: pa.Field) -> pa.DataType:
     kept, new = field.type, storable(incoming.type)
-    if NULL in (kept, new) or kept == new:
-        return new if kept == NULL else kept
+    if incoming.type == NULL or kept == new:
+        return kept
+    if field.metadata == UNTYPED and (bare := _without_text(kept, new)) != kept and _holds(table, field, bare):
+        kept = bare
+    if kept == NULL:
+        return new
     if is_.is_nested(kept):
         ladder = [storable(widened(kept, new))]
     elif field.name in table.partition_by and not is_number(kept):
@@ -60,11 +69,23 @@ def _widen(table: Snapshot, field: pa.Field, rows: Spool, incoming: pa.Field) ->
         wider = [storable(kind) for kind in wider_types(kept, misfits, PLAINLY)]
         lost = {kind: len(_misfits(rows.read([incoming.name]), kind)) for kind in wider if kind != kept}
         ladder = sorted((kind for kind in lost if lost[kind] < len(misfits)), key=lost.__getitem__)
-    for kind in ladder:
-        stored = (chunk for file in table.files for chunk in table.read(file, [field.name]))
-        if only_adds(kept, kind) or not len(_misfits(stored, kind)):
-            return kind
-    return kept
+    return next((kind for kind in ladder if only_adds(field.type, kind) or _holds(table, field, kind)), field.type)
+
+
+def _without_text(kept: pa.DataType, new: pa.DataType) -> pa.DataType:
+    """The kept type, with no type wherever it has text and the new one has something else."""
+    if is_.is_struct(kept) and is_.is_struct(new):
+        given = {field.name.lower(): field.type for field in new}
+        return pa.struct([(f.name, _without_text(f.type, given.get(f.name.lower(), f.type))) for f in kept])
+    if is_.is_list(kept) and is_.is_list(new):
+        return pa.list_(_without_text(kept.value_type, new.value_type))
+    return NULL if kept == TEXT != new else kept
+
+
+def _holds(table: Snapshot, field: pa.Field, kind: pa.DataType) -> bool:
+    """Whether the type holds all of the column's stored values."""
+    stored = (rows[0] for file in table.files for rows in table.read(file, [field.name]))
+    return all(convert(values, kind).lost is None for values in stored)
 
 
 def _misfits(chunks: Iterator[pa.Table], kind: pa.DataType) -> pa.Array:

@@ -20,12 +20,12 @@ from levada.base.sql import CHUNK_ROWS
 from levada.tables.files import DataFile, spell
 from levada.types.convert import convert
 from levada.types.merge import conform
-from levada.types.names import NULL, TEXT, plain
+from levada.types.names import TEXT, plain
 
-# Delta has no type for a column of nothing but nulls. It is stored as text, with this mark, until it gets values.
-_UNTYPED = {b"levada.untyped": b"true"}
+UNTYPED = {b"levada.untyped": b"true"}
+"""Marks a column whose text, or some of it, may only stand in for a type that no value has shown yet."""
 # A table must have a column, even if its first batch had none.
-_PLACEHOLDER = pa.field("_empty", TEXT, metadata=_UNTYPED)
+_PLACEHOLDER = pa.field("_empty", TEXT, metadata=UNTYPED)
 SCD_MARKER = "levada/scd"
 _HARMLESS = {"appendOnly", "invariants", "timestampNtz", "deletionVectors", "v2Checkpoint", "vacuumProtocolCheck"}
 
@@ -55,14 +55,17 @@ class Snapshot:
     @cached_property
     def schema(self) -> pa.Schema:
         fields = pa.schema(self.delta.schema().to_arrow()) if self.delta else []
-        typed = (field.with_type(NULL if field.metadata == _UNTYPED else plain(field.type)) for field in fields)
-        return pa.schema(
-            f.remove_metadata() if f.type == NULL else f for f in typed if (f.name, f.type) != ("_empty", NULL)
-        )
+        typed = (field.with_type(plain(field.type)) for field in fields)
+        return pa.schema(field for field in typed if not field.equals(_PLACEHOLDER, check_metadata=True))
 
     @cached_property
     def partition_by(self) -> list[str]:
         return self.delta.metadata().partition_columns if self.delta else []
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether no batch has given it columns yet."""
+        return len(self.schema) <= len(self.partition_by)
 
     @cached_property
     def files(self) -> list[DataFile]:
@@ -147,7 +150,10 @@ class Snapshot:
 
     def commit(self, change: Change, markers: Mapping[str, int], note: Mapping[str, Any] | None = None) -> None:
         """Raises Conflict if there is any commit after this snapshot."""
-        schema, partition_by = _delta_schema(change.schema), list(change.partition_by)
+        partition_by = list(change.partition_by)
+        assert self.delta is None or partition_by == self.partition_by, "deltalake would keep the old ones"
+        is_bare = len(change.schema) == len(partition_by)
+        schema = Schema.from_arrow(change.schema.append(_PLACEHOLDER) if is_bare else change.schema)
         if change.memory is not None:
             markers = {**markers, SCD_MARKER: change.memory}
             note = {**(note or {}), "memory": change.memory}
@@ -170,7 +176,7 @@ class Snapshot:
                 # An append cannot carry a schema, so new columns go first, by themselves and empty.
                 new = [f for f in change.schema if f.name not in self.schema.names or f != self.schema.field(f.name)]
                 alone = CommitProperties(max_commit_retries=0)
-                self.delta.alter.add_columns(_delta_schema(pa.schema(new)).fields, commit_properties=alone)
+                self.delta.alter.add_columns(Schema.from_arrow(pa.schema(new)).fields, commit_properties=alone)
             now = time.time_ns() // 10**6
             removes = [RemoveAction(f.path, True, now, f.size, values(f)) for f in change.removed]
             mode = "overwrite" if change.replaces_all else "append"
@@ -186,20 +192,11 @@ class Snapshot:
         return Snapshot(self.path)
 
 
-def stored(kind: pa.DataType) -> pa.DataType:
-    return TEXT if kind == NULL else kind
-
-
 def _restored_version(parameters: dict[str, str], history: list[dict[str, Any]]) -> int:
     if str(parameters.get("version")).isdigit():
         return int(parameters["version"])
     moment = int(parameters["datetime"])
     return int(next((commit["version"] for commit in history if commit["timestamp"] <= moment), 0))
-
-
-def _delta_schema(schema: pa.Schema) -> Schema:
-    fields = [f.with_metadata(_UNTYPED) if f.type == NULL else f for f in schema] or [_PLACEHOLDER]
-    return Schema.from_arrow(pa.schema(field.with_type(stored(field.type)) for field in fields))
 
 
 @contextmanager

@@ -14,11 +14,11 @@ from levada.kit.batch import Scope
 from levada.kit.rows import AT, Chunks, Errors, Spool
 from levada.tables.files import DataFile, unfit_for_folder, write_files
 from levada.tables.forgotten import Forgotten
-from levada.tables.schema import evolve, only_adds, storable
-from levada.tables.snapshot import Change, Snapshot, stored
+from levada.tables.schema import evolve, new_column, only_adds, storable
+from levada.tables.snapshot import Change, Snapshot
 from levada.types.convert import misfit
 from levada.types.merge import conform
-from levada.types.names import TEXT
+from levada.types.names import NULL, TEXT
 
 Mode = Literal["append", "overwrite", "replace_partitions"]
 
@@ -28,11 +28,11 @@ def stage(
 ) -> Change:
     table.check_writable()
     if (first := next(chunks, None)) is None:
-        return Change(table.schema, table.partition_by, replaces_all=mode == "overwrite")
+        return Change(*shape_without_rows(table, partition_by), replaces_all=mode == "overwrite")
     chunks = chain([first], chunks)
     incoming = pa.schema(field for field in first.schema if field.name != AT)
     schema, partition_by, chunks = shape(table, chunks, incoming, partition_by, scope, anew=mode == "overwrite")
-    replaces_all = mode == "overwrite" or not table.schema.names or needs_rewrite(table, schema)
+    replaces_all = mode == "overwrite" or table.is_bare or needs_rewrite(table, schema)
     forgotten = Forgotten(table.path)
     fitted = in_parallel(
         lambda rows: forgotten.keep_out(sift(rows, schema, partition_by, scope), scope).drop_columns(AT), chunks
@@ -58,15 +58,20 @@ def shape(
     anew: bool = False,
 ) -> tuple[pa.Schema, list[str], Chunks]:
     """The table's columns and partition columns after this batch, and the batch's rows again."""
-    if anew or not table.schema.names:
-        schema = pa.schema([*((field.name, storable(field.type)) for field in incoming), *added])
-        wanted = partition_by or (table.partition_by if table.schema.names else ())
-        return schema, _partition_columns(schema, wanted), chunks
     partition_by = same_partitions(table, partition_by)
+    if anew or table.is_bare:
+        spelled = (field.with_name(find(table.partition_by, field.name) or field.name) for field in incoming)
+        schema = pa.schema([*map(new_column, spelled), *added])
+        return schema, _partition_columns(schema, partition_by), chunks
     if all((field.name, storable(field.type)) in _pairs(table.schema) for field in incoming):
         return table.schema, partition_by, chunks
     spool = Spool(scope.batch.scratch, chunks)  # a column may have to widen, and that takes all its values
     return evolve(table, spool, incoming, scope.batch.declared), partition_by, spool.drain()
+
+
+def shape_without_rows(table: Snapshot, partition_by: Sequence[str]) -> tuple[pa.Schema, list[str]]:
+    names = same_partitions(table, partition_by)
+    return table.schema if table.delta else pa.schema(new_column(pa.field(name, NULL)) for name in names), names
 
 
 def _pairs(schema: pa.Schema) -> set[tuple[str, pa.DataType]]:
@@ -80,8 +85,7 @@ def needs_rewrite(table: Snapshot, schema: pa.Schema) -> bool:
 def write(
     table: Snapshot, chunks: Iterable[pa.Table], partition_by: Sequence[str], prefix: str, memory: int
 ) -> list[DataFile]:
-    typed = (conform(rows, pa.schema(f.with_type(stored(f.type)) for f in rows.schema))[0] for rows in chunks)
-    return list(write_files(table.path, prefix, typed, partition_by, memory // 5))
+    return list(write_files(table.path, prefix, chunks, partition_by, memory // 5))
 
 
 def rewrite(table: Snapshot, files: Iterable[DataFile], schema: pa.Schema, prefix: str, memory: int) -> list[DataFile]:
@@ -104,6 +108,8 @@ def _partition_columns(schema: pa.Schema, wanted: Sequence[str]) -> list[str]:
 
 
 def same_partitions(table: Snapshot, wanted: Sequence[str]) -> list[str]:
+    if table.delta is None:
+        return list(wanted)
     if wanted and [name.lower() for name in wanted] != [name.lower() for name in table.partition_by]:
         has = f"is partitioned by {', '.join(table.partition_by)}" if table.partition_by else "has no partitions"
         raise Failure(f"the table {has}; make `partition_by` say the same, or write to a new path")

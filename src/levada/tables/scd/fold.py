@@ -21,10 +21,10 @@ class Folded(NamedTuple):
     """How many values were said to be unchanged, with no earlier value known."""
 
 
-def settle(events: pa.Table, key: Sequence[str], replayed: bool = False) -> pa.Table:
+def settle(events: pa.Table, key: Sequence[str]) -> pa.Table:
     """Events in order of arrival, put in source order and without repeats.
 
-    A repeat of a log position changes nothing, unless the whole log is `replayed`. Other ties go to the last arrival.
+    A repeat of a log position changes nothing. Other ties go to the last arrival.
     """
     places = ev.places(events)
     events = ev.in_order(events, key, places) if key else events.take(ev.order([events[n] for n in [*places, ARRIVAL]]))
@@ -33,7 +33,7 @@ def settle(events: pa.Table, key: Sequence[str], replayed: bool = False) -> pa.T
         return events
     same = ", ".join(sql.name(name) for name in events.column_names if name not in (TIME, ARRIVAL))
     stays = "max(_levada_row)"
-    if POSITION in places and not replayed:
+    if POSITION in places:
         stays = f"if({POSITION} is null, {stays}, min(_levada_row))"
     numbered = events.append_column("_levada_row", pa.arange(0, events.num_rows)).filter(tied)
     kept = sql.query(f"select {stays}, min({TIME}) from tied group by {same}", tied=numbered)

@@ -43,26 +43,28 @@ def rejected_keys(batch: Batch, key: pa.Schema, is_log: bool) -> pa.Table | None
     return ev.joined(found)
 
 
-def superseded(events: pa.Table, load: FullLoad) -> pa.Array:
-    """A log without ranks cannot tell a repeat from a new event, so its next full load stands in its place."""
-    mask = pc.and_(pc.less(events[ARRIVAL], load.began), load.is_log)
-    for name in ev.ranks(events):
-        mask = pc.and_(mask, events[name].is_null())
-    return whole(mask)
+def ranked(truncates: pa.Table) -> pa.Table:
+    """Those with a place in the source's order. The others cannot be told from their repeats in a full load."""
+    return truncates.filter(ev.column(truncates, ROUND).is_null())
 
 
 def reconcile(events: pa.Table, truncates: pa.Table, key: Sequence[str], load: FullLoad) -> pa.Table:
     """The settled events of a range, given the remembered ones followed by all that the load has for it."""
-    is_new = whole(pc.greater_equal(events[ARRIVAL], load.began))
-    wanted = _last(ev.in_order(events.filter(is_new), key, ev.places(events)), key)
+    wanted = _last(settle(events.filter(pc.greater_equal(events[ARRIVAL], load.began)), key), key)
+    events = ev.in_order(events, key, ev.ranks(events))
+    placed = ev.starts(events, [*key, *ev.ranks(events)])
+    is_new, rival = whole(pc.greater_equal(events[ARRIVAL], load.began)), ev.latest(placed)
     if load.is_log:
-        is_loaded = pc.is_in(ev.sort_key(events, key), ev.sort_key(wanted, key))
-        events = events.filter(pc.invert(pc.and_(superseded(events, load), is_loaded)))
+        # The log stands for all that happened since its first event of each key, as the steps see it now.
+        yields = pc.is_in(rival, rival.filter(is_new))
+        if load.spared is not None:
+            yields = yields.take(ev.latest(pc.or_(yields, ev.starts(events, key))))
+        is_timeless = pc.equal(events[TIME], pa.scalar(load.moment, TIMESTAMPTZ))
+        events = put(events, TIME, pc.if_else(is_timeless, events[TIME].take(rival), events[TIME]))
+        events = events.filter(pc.or_(is_new, pc.invert(yields)))
     else:  # a row whose place is taken must not rewrite the past; if it differs, it is a change of today
-        events = ev.in_order(events, key, ev.ranks(events))
-        arrival = events[ARRIVAL].take(ev.latest(ev.starts(events, [*key, *ev.ranks(events)])))
-        events = events.filter(pc.or_(pc.less(events[ARRIVAL], load.began), pc.greater_equal(arrival, load.began)))
-    events = settle(events, key, replayed=True)
+        events = events.filter(pc.or_(pc.invert(is_new), is_new.take(rival)))
+    events = settle(events, key)
     implied = _implied(ev.in_order(ev.joined([_last(events, key), wanted]), key, ()), truncates, key, load)
     return ev.in_order(both := ev.joined([events, implied]), key, ev.places(both)) if implied.num_rows else events
 

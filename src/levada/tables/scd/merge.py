@@ -22,11 +22,11 @@ from levada.tables.forgotten import Forgotten
 from levada.tables.scd import events as ev
 from levada.tables.scd.events import VALIDITY, Rules
 from levada.tables.scd.fold import fold, settle
-from levada.tables.scd.full import FullLoad, reconcile, rejected_keys, superseded
+from levada.tables.scd.full import FullLoad, ranked, reconcile, rejected_keys
 from levada.tables.scd.intake import Intake, retyped
 from levada.tables.scd.memory import Memory, Shard, read_events, recall, write_events
 from levada.tables.scd.ranges import Range, capacity, deal
-from levada.tables.snapshot import Change, Snapshot, stored
+from levada.tables.snapshot import Change, Snapshot
 from levada.types.merge import conform
 
 
@@ -71,7 +71,7 @@ class Merge:
         """Folds settled events, and writes the rows and events that `before` does not already have."""
         rules, shards, added = self.memory.rules, list[Shard](), list[DataFile]()
         rows, events, unknown = fold(events, self.memory.truncates, rules)
-        rows = conform(rows, pa.schema(field.with_type(stored(field.type)) for field in self.schema))[0]
+        rows = conform(rows, self.schema)[0]
         held = {} if self.replaces_all or not before else before.files
         by_partition = {file.partition: file for file in map(self.table.by_path.get, held) if file}
         for index, (own_events, own_rows) in enumerate(self._halved(events, rows)):
@@ -131,7 +131,7 @@ def stage(
     memory = replace(before, rules=rules, id=scope.batch.attempt, writers=sorted({*before.writers, job.name}))
     memory.day = job.date.isoformat() if is_full else before.day
     merge = Merge(table, memory, schema, partition_by, prefix, 0)
-    merge.replaces_all = not table.schema.names or write.needs_rewrite(table, schema)
+    merge.replaces_all = table.is_bare or write.needs_rewrite(table, schema)
 
     def numbered() -> Iterator[tuple[pa.Table, int]]:
         for rows in chunks:
@@ -150,11 +150,12 @@ def stage(
         key = pa.schema(columns.field(require(columns.names, name)) for name in rules.key)
         spared = rejected_keys(scope.batch, key, is_log)
         merge.load = FullLoad(is_log, before.arrivals, memory.arrivals, moment, spared)
-        memory.truncates = memory.truncates.filter(pc.invert(superseded(memory.truncates, merge.load)))
         if spared is None and before.shards:
             job.notice("no key counts as deleted in this load, since rows of unknown keys were rejected or not read")
+    if is_full and is_log:
+        memory.truncates = ranked(memory.truncates)
     if wipes:
-        memory.truncates = settle(ev.joined([memory.truncates, *wipes]), (), is_full)
+        memory.truncates = settle(ev.joined([memory.truncates, *wipes]), ())
     count = sum(shard.count_ for shard in before.shards) + memory.arrivals - before.arrivals
     memory.arrivals += 1  # for the events that a full load implies
     merge.most = capacity(count, size + sum(shard.size for shard in before.shards), job.memory)
@@ -197,11 +198,11 @@ def _shape(
 ) -> tuple[bool, pa.Schema, Sequence[str], Chunks]:
     """Whether the rows are change events, the table's columns and partitions after this batch, and the rows."""
     if (first := next(chunks, None)) is None:
-        return False, table.schema, table.partition_by, chunks
+        return False, *write.shape_without_rows(table, partition_by), chunks
     is_log, chunks = changes.are_changes(first.schema), chain([first], chunks)
     incoming = pa.schema(f for f in first.schema if f.name != AT and not (is_log and f.name in changes.TYPES))
     if not incoming.names:  # nothing but truncates and tombstones
-        return is_log, table.schema, table.partition_by, chunks
+        return is_log, *write.shape_without_rows(table, partition_by), chunks
     added = VALIDITY if rules.mode == "scd2" else pa.schema([])
     if taken := next(filter(None, (find(incoming.names, name) for name in added.names)), None):
         raise Failure(f"`scd2` adds the column `{taken}`, which the rows have already; `rename` theirs")
