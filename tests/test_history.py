@@ -51,7 +51,8 @@ def test_a_late_change_splits_a_version_and_a_deleted_row_can_return_unchanged(p
 
 
 @pytest.mark.parametrize(
-    "values", [[1.0, float("nan"), float("nan"), None], [[1], [1, None], [1, None], None], [{"a": 1}, None, None, {"a": 2}]]
+    "values",
+    [[1.0, float("nan"), float("nan"), None], [[1], [1, None], [1, None], None], [{"a": 1}, None, None, {"a": 2}]],
 )
 def test_nan_nulls_and_nested_values_compare_as_values(project, values):
     load(scd(project), [event("u", at, 1, v=v) for at, v in enumerate(values, 1)])
@@ -154,7 +155,14 @@ def test_snapshots_close_and_reopen_keys(project, small_ranges):
     for day, rows in enumerate(["1,a\n2,a\n3,a\n", "1,a\n2,b\n", "1,a\n2,b\n", "2,a\n3,a\n"], 1):
         snapshot(project, "id,v\n" + rows, date=date(2026, 1, day))
     days = [(id, start // 86400, end and end // 86400, v) for id, start, end, v in history(project, "v")]
-    assert days == [(1, 0, 3, "a"), (2, 0, 1, "a"), (2, 1, 3, "b"), (2, 3, None, "a"), (3, 0, 1, "a"), (3, 3, None, "a")]
+    assert days == [
+        (1, 0, 3, "a"),
+        (2, 0, 1, "a"),
+        (2, 1, 3, "b"),
+        (2, 3, None, "a"),
+        (3, 0, 1, "a"),
+        (3, 3, None, "a"),
+    ]
 
 
 @MODES

@@ -59,7 +59,9 @@ def fold(events: pa.Table, truncates: pa.Table, rules: Rules) -> Folded:
     needed = [pc.is_in(tie := ev.latest(placed), tie.filter(last))]
     needed += [pc.is_in(pa.arange(0, len(last)), source.filter(last)) for source in sources]
     rows = filled.select(ev.values(events)).filter(pc.and_not(last, events[GONE]))
-    return Folded(rows, events.filter(pc.max_element_wise(*(mask.cast("int8") for mask in needed)).cast("bool")), unknown)
+    return Folded(
+        rows, events.filter(pc.max_element_wise(*(mask.cast("int8") for mask in needed)).cast("bool")), unknown
+    )
 
 
 def eras(events: pa.Table, truncates: pa.Table) -> pa.Array:

@@ -60,7 +60,9 @@ class Intake:
 
     def _events(self, rows: pa.Table, is_log: bool) -> pa.Table:
         count, order_by = rows.num_rows, self._rules.ranked
-        ranks = {rank: whole(rows[found]) for rank, name in order_by.items() if (found := find(rows.column_names, name))}
+        ranks = {
+            rank: whole(rows[found]) for rank, name in order_by.items() if (found := find(rows.column_names, name))
+        }
         times = [own for own in list(ranks.values())[:1] if is_moment(own.type) or own.type == TEXT]
         ours = {GONE: pa.repeat(False, count), ARRIVAL: rows[ARRIVAL]}
         optional = {}
@@ -68,7 +70,9 @@ class Intake:
             position = ev.column(rows, changes.POSITION)
             times.insert(0, time := ev.column(rows, changes.TIME))
             placed = where(position.is_valid())
-            ranks = {n: blank(own, placed) for n, own in (ranks | {ev.SOURCE_TIME: time}).items() if position.null_count}
+            ranks = {
+                n: blank(own, placed) for n, own in (ranks | {ev.SOURCE_TIME: time}).items() if position.null_count
+            }
             ranks |= {ev.POSITION: position, ev.SUBPOSITION: ev.column(rows, changes.SUBPOSITION)}
             ours[GONE] = pc.equal(rows[changes.OP], changes.DELETE)
             optional[changes.UNCHANGED] = ev.column(rows, changes.UNCHANGED)

@@ -107,7 +107,10 @@ def read_events(table: Path, shard: Shard) -> pa.Table:
 def write_events(table: Path, name: str, events: pa.Table, compression: str | None) -> None:
     (table / FOLDER).mkdir(parents=True, exist_ok=True)
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
-    with pa.OSFile(bytes(table / FOLDER / name), "wb") as file, pa.ipc.new_file(file, events.schema, options=options) as out:
+    with (
+        pa.OSFile(bytes(table / FOLDER / name), "wb") as file,
+        pa.ipc.new_file(file, events.schema, options=options) as out,
+    ):
         out.write_table(events)
 
 
