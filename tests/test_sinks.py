@@ -135,6 +135,11 @@ def test_csv_is_quoted_only_where_needed(project):
     assert (project.root / "all.csv").read_text() == 'id,"a,b",c,d\n1,"",,"[1,2]"\n2,x,,\n'
 
 
+def test_text_can_be_kept_from_becoming_a_formula(project):
+    drops(project.pipeline(sink={"files": {"path": "all.csv", "spreadsheet": True}}), "n,=v\n-1,=1+1\n2,a-b\n")
+    assert (project.root / "all.csv").read_text() == "n,'=v\n-1,'=1+1\n2,a-b\n"
+
+
 def test_a_full_load_replaces_only_what_levada_wrote(project):
     project.pipeline(files={"load": "full"}, sink={"files": "out"}).write("out/notes.txt", "mine")
     drops(project, "id\n1\n", "id\n2\n")

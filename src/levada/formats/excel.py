@@ -24,7 +24,7 @@ def read(source: Input) -> Tasks:
             cells = _sheet(book, source)
         except CalamineError as error:
             raise Unreadable("the file is not a whole workbook", str(error)) from None
-    return parse(source, _as_csv(cells), ",", source.options.model_copy(update={"quote": '"', "escape": None}))
+    return parse(source, _as_csv(cells), "\t", source.options.model_copy(update={"quote": '"', "escape": None}))
 
 
 def _sheet(book: CalamineWorkbook, source: Input) -> Cells:
@@ -49,7 +49,7 @@ def _sheet(book: CalamineWorkbook, source: Input) -> Cells:
 
 def _as_csv(cells: Cells) -> Iterator[bytes]:
     text = io.StringIO()
-    writer = csv.writer(text)
+    writer = csv.writer(text, delimiter="\t")
     for row in cells:
         writer.writerow(map(_spell, row))
         if text.tell() > BLOCK:

@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada import formats
+from levada.types.convert import to_text
+from levada.types.names import JSON, TEXT
 
 CODECS = (None, "gzip", "bz2", "zstd", "lz4")
 
@@ -17,6 +19,14 @@ def write_lines(out: IO[bytes], lines: pa.Array, before: str = "", after: str = 
     if len(lines):
         joined = pc.binary_join_element_wise(before, lines, after, "")
         out.write(joined.buffers()[2][: pc.sum(pc.binary_length(joined)).as_py()])
+
+
+def without_formulas(rows: pa.Table) -> pa.Table:
+    def inert(text: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(text, r"^[-=+@\t\r]", r"'\0", max_replacements=1)
+
+    columns = [inert(to_text(values)) if values.type in (TEXT, JSON) else values for values in rows.columns]
+    return pa.table(columns, inert(pa.array(rows.column_names)).to_pylist())
 
 
 def write_file(path: Path, chunks: Iterable[pa.Table], schema: pa.Schema, format: str, codec: str | None) -> None:

@@ -18,7 +18,7 @@ from levada.base.errors import Failure
 from levada.base.threads import in_parallel
 from levada.connectors.files.source import FilesSource
 from levada.formats import codec_of, format_of
-from levada.formats.output import CODECS, reread, write_file
+from levada.formats.output import CODECS, reread, without_formulas, write_file
 from levada.kit.batch import Batch, Scope
 from levada.kit.components import Sink, Source
 from levada.kit.fields import Location, Names
@@ -50,6 +50,7 @@ class FilesSink(Sink):
     mode: Literal["append", "overwrite", "replace_partitions"] | None = Field(
         None, description="Default: `overwrite` with `load: full`, else `append`."
     )
+    spreadsheet: bool = Field(False, description="Put `'` before text that a spreadsheet would take for a formula.")
 
     @property
     def is_one_file(self) -> bool:
@@ -104,6 +105,8 @@ class FilesTarget(MarkedTarget):
         if scope.batch.number == 1 and self._options.mode == "append":
             self._check_is_new()
         self._folder.mkdir(parents=True, exist_ok=True)
+        if self._options.spreadsheet:
+            chunks = map(without_formulas, chunks)
         if self._options.is_one_file:
             self._stage_one_file(chunks, scope)
         else:
