@@ -53,6 +53,8 @@ class Outcome:
 
 
 class State:
+    read_only = False
+
     def __init__(self, folder: Path, name: str) -> None:
         self.name, self.folder = name, storage.named(folder, name)
 
@@ -114,7 +116,7 @@ class State:
                 break
             commit = Commit(commit.number - 1, outcome.previous)
         memory = {key: value for layer in reversed(layers) for key, value in layer.items()}
-        if len(layers) > _DIGEST_EVERY:
+        if len(layers) > _DIGEST_EVERY and not self.read_only:
             storage.write(self.folder / "memory.json", _encode({"of": [*last, undone], "memory": memory}))
         return memory
 

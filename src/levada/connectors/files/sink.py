@@ -93,7 +93,7 @@ class FilesTarget(MarkedTarget):
         last, draft = super().snapshot(), self.note.get("draft")
         is_deleted = self.note.get("path") == self._here and not self._path.exists()
         if last != NO_COMMIT and is_deleted and not (draft and (self._folder / draft).exists()):
-            return self.start_over()
+            return NO_COMMIT if self.job.resources.dry else self.start_over()
         return last
 
     @property

@@ -195,7 +195,9 @@ class FilesSource(Source, ReaderOptions):
         for name, room in plan["files"]:
             path = pending / room / name if room else selection.root / name
             with suppress(FileNotFoundError):
-                if room and not path.exists():
+                if room and not path.exists() and job.resources.dry:
+                    path = selection.root / name
+                elif room and not path.exists():
                     path.parent.mkdir(parents=True, exist_ok=True)
                     (selection.root / name).rename(path)
                 shown = os.fsencode(os.path.normpath(f"{folder}/{name}")).decode(errors="replace")
