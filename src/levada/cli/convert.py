@@ -14,6 +14,7 @@ from levada.config.load import Loaded
 from levada.kit.fields import Location
 
 _TAG = "tag:yaml.org,2002:"
+_LAST = ["source", "steps", "sink", "stages"]
 _INLINE = 70  # characters; a longer list or mapping gets a line for each item
 
 
@@ -34,7 +35,9 @@ class _Writer:
         self._yaml.width = sys.maxsize
 
     def write(self) -> None:
-        self._yaml.serialize(self._node(self._data, inline=False), sys.stdout)
+        # --input and --output have put their keys last.
+        keys = sorted(self._data, key=lambda key: _LAST.index(key) if key in _LAST else -1)
+        self._yaml.serialize(self._node({key: self._data[key] for key in keys}, inline=False), sys.stdout)
 
     def _node(self, value: Any, inline: bool = True, key: object = None) -> Node:
         if isinstance(value, dict):

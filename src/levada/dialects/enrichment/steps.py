@@ -58,7 +58,7 @@ class Steps:
         if columns.UNKNOWN not in self._columns:
             self._require_in_answers([name for name in signals if self._keys and not find(self._columns, name)])
         self._take(signals)
-        present = [name for name in self._columns if name not in (_OTHERS, columns.UNKNOWN)]
+        present = [name for name in dict.fromkeys(self._columns) if name not in (_OTHERS, columns.UNKNOWN)]
         fields = [name for name in self._inputs if find(present, name) and not find(signals, name)]
         if columns.UNKNOWN not in self._columns:
             for signal in (name for name in signals if not find(present, name)):
