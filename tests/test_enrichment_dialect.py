@@ -233,10 +233,8 @@ def test_convert_keeps_how_values_are_typed_and_where_paths_lead(project):
     project.write("parts/source.yaml", "files: {path: inbox}")
     project.write("p.yaml", 'params: {a: 1.50, b: "12", c: NO, d: "$${HOME}"}\nsource: !include parts/source.yaml\n')
     native = project.command("convert", "p.yaml").out
-    assert (
-        native.split()
-        == 'name: p params: a: 1.50 b: "12" c: NO d: "$${HOME}" source: files: {path: parts/inbox}'.split()
-    )
+    assert 'params:\n  a: 1.50\n  b: "12"\n  c: NO\n  d: "$${HOME}"\n' in native
+    assert "files: {path: parts/inbox}" in native
 
 
 @pytest.mark.parametrize(

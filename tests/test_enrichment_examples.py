@@ -22,7 +22,8 @@ def run(project, provider, monkeypatch):
     def copy_and_run(name):
         monkeypatch.setenv("PROVIDER_URL", provider)
         shutil.copytree(EXAMPLES / name, project.root, ignore=shutil.ignore_patterns("lake*"), dirs_exist_ok=True)
-        assert (summary := project.run()).status == "ok"
+        summary = project.run()
+        assert summary.status == "ok"
         return counts(summary)
 
     return copy_and_run

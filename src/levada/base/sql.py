@@ -53,15 +53,15 @@ def session(**tables: Any) -> Iterator[duckdb.DuckDBPyConnection]:
         yield connection
 
 
-def define(function: str, parameters: str, body: str, compute: Callable[[pa.ChunkedArray], pa.Array]) -> None:
+def define(function: str, parameters: str, body: str, compute: Callable[[str], str | None]) -> None:
     """Gives all sessions a macro, whose body may call `compute`, from text to text, as `_<function>`."""
     text, database = duckdb.sqltypes.VARCHAR, _database()
+    # Not an Arrow function: after one failure TRY goes row by row, and each call would then cost a table.
     database.create_function(
         f"_{function}",
-        lambda values: compute(values),  # DuckDB counts the parameters, which a partial function hides
+        lambda value: None if value is None else compute(value),
         [text],
         text,
-        type=duckdb.func.PythonUDFType.ARROW,
         null_handling=duckdb.func.FunctionNullHandling.SPECIAL,
     )
     database.execute(f"create macro {function}({parameters}) as {body}")

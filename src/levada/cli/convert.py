@@ -20,8 +20,8 @@ _INLINE = 70  # characters; a longer list or mapping gets a line for each item
 
 def main(arguments: Namespace) -> int:
     loaded = Loaded(Path(arguments.file), arguments.input, arguments.output)
-    if loaded.problems:  # variables need not be set, as they are not filled in
-        raise loaded.invalid(loaded.problems)
+    if loaded.problems or not loaded.data:  # a variable must be set only if the translation depends on it
+        raise loaded.invalid(loaded.problems or loaded.unset)
     _Writer(loaded, {arguments.input, arguments.output}).write()
     return 0
 

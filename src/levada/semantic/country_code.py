@@ -10,6 +10,7 @@ import pycountry
 
 _EVERYDAY = {
     "ae": "UAE, Emirates",
+    "ag": "Antigua",
     "ax": "Aland",
     "ba": "Bosnia, Bosnia-Herzegovina",
     "bn": "Brunei",
@@ -24,6 +25,7 @@ _EVERYDAY = {
     "eg": "Egypt Arab Rep.",
     "fk": "Falkland Islands, Falklands",
     "fm": "Micronesia, Micronesia Fed. Sts.",
+    "fo": "Faeroe Islands",
     "gb": "UK, Great Britain, Britain, England, Scotland, Wales, Northern Ireland",
     "gr": "Hellas",
     "hk": "Hong Kong SAR, Hong Kong SAR China",

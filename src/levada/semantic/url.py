@@ -27,7 +27,7 @@ def normalise(text: str) -> str | None:
 
 def split(text: str) -> tuple[SplitResult, str] | None:
     """The parts of an address whose scheme may be missing, and its checked host."""
-    if re.search(r"[\x00-\x1f\\]|^[^/?#]* ", text):
+    if re.search(r"[\x00-\x1f]|^(?:\w*:?//)?[^/?#]*[ \\]", text):
         return None
     try:
         parts = urlsplit(text if re.match(r"(?i)(?:[a-z][a-z0-9+.-]*:)?//", text) else f"//{text}")

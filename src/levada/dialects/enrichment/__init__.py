@@ -38,7 +38,7 @@ def translate(foreign: Foreign) -> dict[str, Any]:
             "name": file.name,
             "description": file.description,
             "resources": steps.resources,
-            "source": as_text and {"files": {"path": foreign.input, "columns": as_text}},
+            "source": {"files": {"path": foreign.input, "columns": as_text}} if as_text else None,
             "steps": steps.native,
         }
         return {key: value for key, value in keys.items() if value}

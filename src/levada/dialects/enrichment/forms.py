@@ -67,8 +67,8 @@ class RestAction(Options):
     resource_name: Kept
     method: Any = None
     path: Any = None
-    parameters: dict[Kept, Any] = {}
-    headers: dict[Kept, Any] = {}
+    parameters: dict[Kept, Any] = Field({})
+    headers: dict[Kept, Any] = Field({})
     body: Any = None
     status_resolver: Kept | None = None
     split: Any = None

@@ -43,7 +43,7 @@ class Resources:
             self._problems.append(Problem(message, position(kind)))
             return None
         resource = parsed(Resource, data, self._problems)
-        return resource and _translated(resource)
+        return _translated(resource) if resource else None
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -24,8 +24,14 @@ _TYPES = {
     **dict.fromkeys(["Email", "EmailAddress"], "email"),
     **dict.fromkeys(["Phone", "PhoneNumber"], "phone"),
     **dict.fromkeys(["String", "Text"], "text"),
-    **{"Domain": "domain", "PostalAddress": "postal_address", "Url": "url"},
-    **{"Integer": "bigint", "Float": "double", "Boolean": "boolean", "Date": "date", "Timestamp": "timestamp"},
+    "Domain": "domain",
+    "PostalAddress": "postal_address",
+    "Url": "url",
+    "Integer": "bigint",
+    "Float": "double",
+    "Boolean": "boolean",
+    "Date": "date",
+    "Timestamp": "timestamp",
 }
 _NOT_TEXT = ("bigint", "double", "boolean", "date", "timestamp")
 _ANSWER = "_answer"
