@@ -1,17 +1,22 @@
 """Chains a pipeline's steps over a batch's chunks, counting the rows into and out of each."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada.base.arrays import distinct_names, either, whole
+from levada.base.arrays import distinct_names, either, find, whole
 from levada.base.errors import Failure
 from levada.base.scratch import Held
 from levada.base.threads import in_parallel
 from levada.config.spec import StepSpec
+from levada.engine.privacy import Withheld, discreet, unspilled
+from levada.kit import changes
 from levada.kit.batch import Batch, HeldKeys, Scope
 from levada.kit.components import Followed
 from levada.kit.rows import AT, Chunks, Errors, Spool
@@ -26,24 +31,54 @@ class StepFailure(Failure):
 
 
 class Flow:
-    """`target` is the sink in which steps may look for keys."""
+    """`target` is the sink in which steps may look for keys, and `key` is what it applies change events by.
 
-    def __init__(self, steps: Sequence[StepSpec], batch: Batch, target: Target | None = None) -> None:
-        self._steps, self._batch, self._target = steps, batch, target
+    `private` says that a later stage is to anonymise these rows.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[StepSpec],
+        batch: Batch,
+        target: Target | None = None,
+        key: Sequence[str] = (),
+        private: bool = False,
+    ) -> None:
+        self._steps, self._batch, self._target, self._key = steps, batch, target, key
         self._names = distinct_names(["source", "sink", *(step.name for step in steps)])[2:]
         self._passed = [0] * (len(steps) + 1)
-        self._private = max((n for n, s in enumerate(steps, 1) if getattr(s.action, "anonymizes", False)), default=0)
+        self._private = max((n for n, step in enumerate(steps, 1) if private or step.action.anonymizes), default=0)
         """How many steps see values that are yet to be anonymised."""
-        self.source_scope = Scope(batch, "source", private=self._private > 0)
+        self.source_scope = Scope(batch, "source", private=private or self._private > 0)
+        self.sink_scope = Scope(batch, "sink", private=private)
+        if steps and not steps[0].when:
+            batch.opener = steps[0].action.opener(self._scope(0))
 
     def run(self, chunks: Chunks) -> Chunks:
         chunks = self._counted(chunks, 0)
-        for index, (step, name) in enumerate(zip(self._steps, self._names, strict=True)):
-            checks_sink = self._target and step.action.keys_checked_in_sink()
-            held_by_sink = partial(self._held_keys, index) if checks_sink else None
-            scope = Scope(self._batch, name, step.on_error, held_by_sink, private=index < self._private)
-            chunks = self._counted(_named(step, chunks, scope), index + 1)
+        for index, step in enumerate(self._steps):
+            chunks = self._counted(_named(step, chunks, self._scope(index)), index + 1)
+            if index + 1 == self._private:
+                chunks = _unspilled(chunks)
         return chunks
+
+    def _scope(self, index: int) -> Scope:
+        step = self._steps[index]
+        checks_sink = self._target and step.action.keys_checked_in_sink()
+        return Scope(
+            self._batch,
+            self._names[index],
+            step.on_error,
+            held_by_sink=partial(self._held_keys, index) if checks_sink else None,
+            private=index < self._private,
+            key=self._key,
+            feeds_key=partial(self._feeds_key, index),
+        )
+
+    def _feeds_key(self, index: int, column: str) -> bool:
+        for step in self._steps[index + 1 :]:
+            column = followed.name if (followed := step.follow(column)) else column
+        return find(self._key, column) is not None
 
     def account(self) -> None:
         """Fills in the batch's tally once the sink has taken all rows, and refuses one that does not add up."""
@@ -104,17 +139,69 @@ def _followed(key: str, later: Sequence[StepSpec]) -> list[Followed]:
     return path
 
 
+def _unspilled(chunks: Chunks) -> Chunks:
+    with unspilled():
+        yield from chunks
+
+
 def _named(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
-    try:
-        yield from _conditionally(step, chunks, scope) if step.when else step.action.run(chunks, scope)
-    except StepFailure:
-        raise
-    except Failure as failure:
-        raise StepFailure(f"step `{scope.name}`: {failure}") from failure
+    with discreet(f"step `{scope.name}`") if scope.private else nullcontext():
+        try:
+            yield from _keeping_events(step, chunks, scope) if scope.key else _results(step, chunks, scope)
+        except (StepFailure, Withheld):
+            raise
+        except Failure as failure:
+            raise StepFailure(f"step `{scope.name}`: {failure}") from failure
+
+
+def _keeping_events(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
+    """A sink that applies change events goes wrong without a sign if a step loses some, or what orders them."""
+    needed, count = set[str](), Counter[str]()
+
+    def watched(rows: pa.Table) -> pa.Table:
+        if changes.are_changes(rows.schema):
+            needed.update(changes.TYPES.keys() & rows.column_names)
+            count["in"] += rows.num_rows
+        return rows
+
+    for rows in _results(step, map(watched, chunks), scope):
+        if lost := ", ".join(f"`{name}`" for name in changes.TYPES if name in needed and name not in rows.column_names):
+            raise Failure(f"the sink needs {lost} to apply change events, so every step must keep them")
+        count["out"] += rows.num_rows
+        yield rows
+    if count["out"] + scope.batch.left[scope.name] < count["in"]:
+        raise Failure("it drops change events, which would leave stale rows in the table; use a `filter` step for that")
+
+
+def _results(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
+    if step.action.skips_removals and not step.when:
+        if (first := next(chunks, None)) is None:
+            return iter(())
+        chunks = chain([first], chunks)
+        if changes.are_changes(first.schema):
+            return _conditionally(step, chunks, scope)
+    return _conditionally(step, chunks, scope) if step.when else step.action.run(chunks, scope)
+
+
+def _chosen(step: StepSpec, scope: Scope, rows: pa.Table) -> tuple[pa.Table, pa.Array]:
+    """The rows that go on, and to which of them the step applies."""
+    holds = pa.repeat(True, rows.num_rows)
+    if step.when:
+        # A previous value that stands may be from a time when the condition came out the other way.
+        rows = scope.known(rows, {*step.when.names, *(step.action.writes() or ())})
+        if step.action.anonymizes and scope.on_error == "set_null":  # a row in doubt must not pass as it is
+            scope = replace(scope, on_error="reject")
+        judged, holds = step.when.judge(changes.with_columns(rows, step.when.names), scope)
+        rows = judged.select(rows.column_names)
+    if (removals := changes.removals(rows)) is not None and step.action.skips_removals:
+        return rows, pc.and_not(holds, removals)
+    if removals is not None and step.when and step.action.anonymizes:  # nor must a delete that holds too little to tell
+        verdicts = step.when.evaluate(judged, scope.job)[0]
+        return rows, pc.or_(holds, pc.and_(removals, verdicts.is_null()))
+    return rows, holds
 
 
 def _conditionally(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
-    assert step.when
     scratch, untouched = scope.batch.scratch, deque[Held]()
 
     def matching(judged: tuple[pa.Table, pa.Array]) -> pa.Table:
@@ -122,7 +209,7 @@ def _conditionally(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
         untouched.append(scratch.hold(rows.filter(pc.invert(holds))))
         return rows.filter(holds)
 
-    results = step.action.run(map(matching, in_parallel(partial(step.when.judge, scope=scope), chunks)), scope)
+    results = step.action.run(map(matching, in_parallel(partial(_chosen, step, scope), chunks)), scope)
     if not step.action.reshapes():
         yield from (_rejoin(untouched.popleft().load(), rows, scope) for rows in results)
         return

@@ -1,7 +1,7 @@
 """The batch protocol: plan, run, commit, publish, acknowledge. The next run finishes one that died on the way."""
 
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import date
 from typing import NamedTuple
@@ -10,9 +10,10 @@ from levada.base import storage
 from levada.base.errors import Conflict, Failure
 from levada.config.spec import PipelineSpec
 from levada.engine.flow import Flow
+from levada.engine.privacy import discreet
 from levada.engine.side import publish_side_rows, side_tables
 from levada.engine.state import Outcome, Plan, State
-from levada.kit.batch import Batch, Scope
+from levada.kit.batch import Batch
 from levada.kit.events import Progress, Reached
 from levada.kit.job import Job
 from levada.kit.rows import Chunks
@@ -33,8 +34,10 @@ class Position(NamedTuple):
 
 
 class Protocol:
-    def __init__(self, spec: PipelineSpec, job: Job, summary: Summary) -> None:
+    def __init__(self, spec: PipelineSpec, job: Job, summary: Summary, private: bool = False) -> None:
+        """`private` says that a later stage is to anonymise the rows."""
         assert spec.source
+        self._private = private
         self._spec, self._source, self._summary = spec, spec.source, summary
         self._target = spec.sink.open(job)
         self.state = State(self._target.state, job.name)
@@ -113,9 +116,12 @@ class Protocol:
 
     def _stage(self, position: Position, plan: Plan, commit: Commit) -> Outcome:
         batch = Batch(self._as_planned(plan), *commit)
-        flow = Flow(self._spec.steps, batch, self._target if self._spec.checks_sink else None)
-        delivery = self._source.read(plan.covers, position.memory, flow.source_scope)
-        receipt = self._target.stage(self._reported(flow.run(delivery.chunks)), Scope(batch, "sink"))
+        batch.memory, target = position.memory, self._target if self._spec.checks_sink else None
+        flow = Flow(self._spec.steps, batch, target, self._spec.sink.merge_key(), self._private)
+        with discreet("the source") if flow.source_scope.private else nullcontext():
+            delivery = self._source.read(plan.covers, position.memory, flow.source_scope)
+        with discreet("the sink") if flow.sink_scope.private else nullcontext():
+            receipt = self._target.stage(self._reported(flow.run(delivery.chunks)), flow.sink_scope)
         flow.account()
         self._judge(batch.tally)
         if position.outcome is None and self._source.incremental and not self._spec.independent:
@@ -127,7 +133,7 @@ class Protocol:
             plan=replace(plan, covers={}),
             source=delivery.receipt,
             sink=receipt,
-            memory=delivery.memory,
+            memory=delivery.memory | batch.learned,
             summary=batch.tally.as_dict(),
             undone=position.undone,
         )

@@ -16,12 +16,13 @@ from levada.kit.summary import Summary
 _OCCASIONS = {"ok": "success", "rejects": "rejects", "failed": "failure"}
 
 
-def run(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job]) -> tuple[Summary, Exception | None]:
-    """The summary, and what made the run fail if it did."""
+def run(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], private: bool = False) -> tuple[Summary, Exception | None]:
+    """The summary, and what made the run fail if it did. `private` says that a later stage anonymises the rows."""
     job, began, error = job_for(spec), time.monotonic(), None
     summary, protocol = Summary(spec.name, started=datetime.now(UTC).isoformat(timespec="milliseconds")), None
-    for stage in spec.pipelines() if spec.stages else ():
-        part, error = run(stage, job_for)
+    for number, stage in enumerate(spec.pipelines() if spec.stages else (), 1):
+        later = (step.action for later in spec.stages[number:] for step in later.steps)
+        part, error = run(stage, job_for, any(step.anonymizes for step in later))
         summary.add(part)
         summary.stages.append(part)
         if error:
@@ -30,12 +31,14 @@ def run(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job]) -> tuple[Sum
         job.emit(Started(spec.name))
         try:
             sql.limit_memory(job.memory * 3 // 10)  # the rest is for waiting chunks and for the files being written
-            protocol = Protocol(spec, job, summary)
-            protocol.run()
+            protocol = Protocol(spec, job, summary, private)
+            with job.resources:
+                protocol.run()
         except Exception as failure:
             error, summary.status, summary.error = failure, "failed", describe(failure)
     summary.seconds = round(time.monotonic() - began, 3)
     if protocol:
+        summary.resources = job.resources.report()
         with suppress(OSError):  # the history is no reason to fail a run
             protocol.state.record(summary)
     _alert(spec, summary, job)

@@ -5,9 +5,10 @@ Nothing is rejected until everything has been read, because a file may yet prove
 
 import base64
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from itertools import groupby
+from itertools import chain, groupby
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -15,11 +16,13 @@ import pyarrow.compute as pc
 
 from levada.base.arrays import distinct_names, find, where, whole
 from levada.base.errors import Failure, Unreadable, suggest
+from levada.base.scratch import Held
 from levada.base.threads import in_parallel
 from levada.formats.inference import Column, Inference, Raw, unpack
 from levada.formats.input import DOCUMENT, Piece
 from levada.formats.reader import ReaderOptions
 from levada.kit.batch import Scope
+from levada.kit.fields import ColumnType
 from levada.kit.rows import AT, Chunks, Errors, Spool, gathered, parts_of
 from levada.types import json
 from levada.types.convert import convert, misfit
@@ -38,18 +41,19 @@ class Arrival(NamedTuple):
 class Intake:
     def __init__(self, options: ReaderOptions, scope: Scope, remembered: str | None) -> None:
         self._options, self._scope, self._scratch = options, scope, scope.batch.scratch
-        self._kept = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(remembered))) if remembered else pa.schema([])
+        self._kept = from_note(remembered)
         self._spelled = {name.lower(): name for name in (*options.columns, *self._kept.names, AT)}
         self._known = {_loosely(name): name for name in self._spelled.values()}
         self._names = cache(self._adopt)
         self._chunks: list[Raw] = []
+        self._opened: deque[Held] = deque()
         self._broken = Spool(self._scratch)
         self._columns: dict[str, Column] = {}
         self._dropped: set[int] = set()
         self._skipped: dict[int, int] = {}
         self._suspects: dict[str, list[int]] = {}
         self.delimiters: dict[int, str | None] = {}
-        scope.batch.reading = options.reading
+        scope.batch.reading, scope.batch.columns = options.reading, options.columns
         scope.batch.declared |= {name.lower(): kind.arrow for name, kind in options.columns.items()}
 
     def take(self, arrivals: Iterable[Arrival]) -> None:
@@ -58,6 +62,9 @@ class Intake:
         )
         for (own_schema, documents), alike in groups:
             chunks = gathered(map(self._rows, alike))
+            if documents and (opener := self._scope.batch.opener):
+                self._opened += map(self._scratch.hold, in_parallel(opener, chunks))
+                continue
             typed = frozenset(self._names(tuple(own_schema.names)) if own_schema else ())
             for rows in in_parallel(self._spread, chunks) if documents else chunks:
                 self._chunks.append(Raw(self._scratch.hold(rows), typed))
@@ -93,14 +100,16 @@ class Intake:
                 refuse(part, error)
         found = [pa.field(name, column.type) for name, column in self._columns.items()]
         kept_fields = [f.with_type(NULL) if find(self._options.columns, f.name) else f for f in self._kept]
-        return base64.b64encode(merge_fields([kept_fields, found], widened).serialize()).decode()
+        return to_note(merge_fields([kept_fields, found], widened))
 
     def chunks(self) -> Chunks:
         for rows in self._broken.drain():
             rows = self._unskipped(rows, self._dropped)
             for reason in rows["reason"].unique().to_pylist():
                 self._scope.reject(rows.filter(pc.equal(rows["reason"], reason)).drop_columns("reason"), reason)
-        return gathered(rows for rows in in_parallel(self._typed, self._drain()) if rows.num_rows)
+        typed = gathered(rows for rows in in_parallel(self._typed, self._drain()) if rows.num_rows)
+        opened = (self._unskipped(self._opened.popleft().load(), self._dropped) for _ in range(len(self._opened)))
+        return chain(typed, opened)
 
     def _rows(self, arrival: Arrival) -> pa.Table:
         (rows, _, numbers, broken, _), start, constants = arrival
@@ -143,7 +152,7 @@ class Intake:
         if others is None:
             return spread
         reasons = pa.repeat("the record is not a JSON object, or is broken, or gives a key twice", others.true_count)
-        self._note_broken(whole(rows[AT]).filter(others), reasons, documents.filter(others))
+        self._note_broken(whole(rows[AT]).filter(others), reasons, pc.ascii_rtrim(documents.filter(others), "\n"))
         return spread.filter(pc.invert(others))
 
     def _forget_dropped(self) -> None:
@@ -194,13 +203,27 @@ class Intake:
             else:
                 columns[name], lost = convert(given[name] if name in given else pa.nulls(raw.num_rows), kind)
             if lost is not None:
-                fix = "" if find(self._options.columns, name) else "; to keep such values, declare it text in `columns`"
-                unfit[misfit(name, kind) + fix] = whole(raw[AT]).filter(lost)
+                unfit[why_unfit(name, kind, self._options.columns)] = whole(raw[AT]).filter(lost)
         rows, raw = self._unskipped(pa.table({**columns, AT: raw[AT]})), self._unskipped(raw) if unfit else raw
         for reason, origins in unfit.items():
             if (lost := where(pc.is_in(raw[AT], origins))) is not None:
                 rows, raw = self._scope.check(raw, Errors(lost, reason), rows), raw.filter(pc.invert(lost))
         return rows
+
+
+def why_unfit(name: str, kind: pa.DataType, declared: Mapping[str, ColumnType]) -> str:
+    if found := find(declared, name):
+        return declared[found].misfit(name)
+    return f"{misfit(name, kind)}; to keep such values, declare it text in `columns`"
+
+
+def to_note(schema: pa.Schema) -> str:
+    """Types as text, to be remembered."""
+    return base64.b64encode(schema.serialize()).decode()
+
+
+def from_note(note: str | None) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note))) if note else pa.schema([])
 
 
 def _loosely(name: str) -> str:

@@ -4,9 +4,10 @@ import codecs
 import io
 import json
 import re
+from array import array
 from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 from typing import IO
 
 import pyarrow as pa
@@ -61,14 +62,22 @@ def _piece(block: bytes, source: Input) -> Piece:
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
-        lines = pc.split_pattern(pa.array([block], pa.binary()), "\n").values[:-1].cast(pa.string())
+        lines = _split(block)
     except pa.ArrowInvalid:
         raise not_text(source.options) from None
     rows, numbers = pa.table({DOCUMENT: lines}), pa.arange(1, len(lines) + 1)
-    empty = pc.or_(pc.equal(lines, ""), pc.ascii_is_space(lines))
+    empty = pc.match_substring_regex(lines, r"^\s*$")
     if empty.true_count:
         rows, numbers = rows.filter(pc.invert(empty)), numbers.filter(pc.invert(empty))
     return Piece(rows, len(lines), numbers)
+
+
+def _split(block: bytes) -> pa.Array:
+    """The lines, each with its line end, in place. Arrow's own splitting takes ten times as long."""
+    ends = array("i", accumulate(map(len, io.BytesIO(block)), initial=0))
+    lines = pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(block))
+    lines.validate(full=True)
+    return lines
 
 
 def _as_lines(blocks: Iterable[bytes]) -> Iterator[bytes]:

@@ -2,17 +2,19 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.base import secrets
-from levada.base.arrays import Mask, distinct_names, whole
+from levada.base.arrays import Mask, distinct_names, where, whole
 from levada.base.errors import Failure
 from levada.base.scratch import Scratch
+from levada.kit import changes
+from levada.kit.fields import ColumnType
 from levada.kit.job import Job
 from levada.kit.rows import AT, Chunks, Errors, Origins, Spool, visible
 from levada.kit.summary import Summary
@@ -41,6 +43,13 @@ class Batch:
         """How the source says that numbers and dates are spelled."""
         self.declared: dict[str, pa.DataType] = {}
         """The types that the pipeline has asked for by name, by lower-case column."""
+        self.opener: Callable[[pa.Table], pa.Table] | None = None
+        """What the first step wants done with whole JSON records. It takes the results, whatever their columns."""
+        self.columns: Mapping[str, ColumnType] = {}
+        """The source's own `columns`, which fall to that step."""
+        self.memory: Mapping[str, Any] = {}
+        self.learned: dict[str, Any] = {}
+        """What steps noted in earlier batches, and what they add if this one commits."""
         self.left = Counter[str]()
         """How many rows have left the flow, by the scope in which they did."""
         self.lock = threading.Lock()
@@ -58,25 +67,57 @@ class Scope:
     private: bool = False
     """Whether its rows may hold values that are yet to be anonymised, which nothing may store or show.
 
-    True for the source and the steps up to the last `anonymize`.
+    True for the source and the steps up to the last `anonymize`, and for the stages before one that has it.
     """
+    key: Sequence[str] = ()
+    """The columns by which the sink applies change events, if it does."""
+    feeds_key: Callable[[str], bool] = lambda column: False  # noqa: E731
+    """Whether a column that this step gives becomes one of them."""
 
     @property
     def job(self) -> Job:
         return self.batch.job
 
+    def recall(self) -> Any:
+        """What this step last asked to `remember`, in a batch that was committed."""
+        return self.batch.memory.get(f"step:{self.name}")
+
+    def remember(self, note: Any) -> None:
+        self.batch.learned[f"step:{self.name}"] = note
+
     def check(self, rows: pa.Table, errors: Errors | None, result: pa.Table | None = None) -> pa.Table:
-        """Applies `on_error` to the rows in error. Returns what goes on, of `result` if the step has changed them."""
+        """Applies `on_error` to the rows in error. Returns what goes on, of `result` if the step has changed them.
+
+        Deletes and truncates always go on, since only their keys mean anything.
+        """
         result = rows if result is None else result
         if errors is None or self.on_error == "set_null":
             return result
-        self.reject(rows.filter(errors.mask), errors.reason, errors.details)
-        return result.filter(pc.invert(errors.mask))
+        mask, reason, details = errors
+        if (removals := changes.removals(rows)) is not None:
+            details = details and details.filter(pc.invert(removals).filter(mask))
+            if (mask := where(pc.and_not(mask, removals))) is None:
+                return result
+        self.reject(rows.filter(mask), reason, details)
+        return result.filter(pc.invert(mask))
+
+    def known(self, rows: pa.Table, columns: Iterable[str], or_none: bool = False) -> pa.Table:
+        """The rows that have all these columns' values, `or_none` of them. A change event may leave one out."""
+        columns = sorted(columns)
+        lacks, lacks_all = changes.lacking(rows, columns)
+        if or_none and lacks_all is not None:
+            lacks = where(pc.and_not(lacks, lacks_all))
+        if lacks is None:
+            return rows
+        names = ", ".join(f"`{name}`" for name in columns if changes.unchanged(rows, name) is not None)
+        reason = f"this step needs {names}, which the event leaves out as unchanged; set REPLICA IDENTITY FULL"
+        strict = replace(self, on_error="reject") if self.on_error == "set_null" else self
+        return strict.check(rows, Errors(lacks, reason))
 
     def reject(self, rows: pa.Table, reason: str, details: pa.Array | None = None) -> None:
         batch, count = self.batch, rows.num_rows
         reasons = pa.repeat(reason := secrets.hide(reason), count)
-        if details is not None:
+        if details is not None and not self.private:
             distinct = details.dictionary_encode()
             hidden = pa.array([secrets.hide(detail) for detail in distinct.dictionary.to_pylist()], TEXT)
             reasons = pc.binary_join_element_wise(reasons, hidden.take(distinct.indices), ": ", null_handling="skip")
@@ -84,7 +125,8 @@ class Scope:
         if self.on_error == "fail":
             raise Failure(f"{reasons[0]} (at {origins[0]})")
         steps = pa.repeat(self.name, count)
-        rejects = pa.table({"reason": reasons, "step": steps, "origin": origins, "row": json.encode(visible(rows))})
+        values = pa.repeat("{}", count) if self.private else json.encode(visible(rows))
+        rejects = pa.table({"reason": reasons, "step": steps, "origin": origins, "row": values})
         with batch.lock:
             batch.rejects.add(rejects)
             batch.left[self.name] += count
@@ -99,9 +141,11 @@ class Scope:
 
     def set_aside(self, rows: pa.Table, duplicates: Mask) -> pa.Table:
         """Moves the masked rows to the duplicates, and returns the others."""
+        if duplicates is not None and (removals := changes.removals(rows)) is not None:
+            duplicates = where(pc.and_not(duplicates, removals))
         if duplicates is None:
             return rows
-        batch, aside = self.batch, rows.filter(duplicates)
+        batch, aside = self.batch, (rows.select([AT]) if self.private else rows).filter(duplicates)
         ours = [pa.repeat(self.name, aside.num_rows), batch.origins.describe(whole(aside[AT]))]
         names = distinct_names([*visible(aside).column_names, "_step", "_origin"])
         with batch.lock:

@@ -2,11 +2,11 @@ import pyarrow as pa
 from pydantic import Field
 
 from levada.base.arrays import find, put, require
+from levada.kit import changes
 from levada.kit.batch import Scope
 from levada.kit.components import Followed, Step
 from levada.kit.fields import ColumnType
 from levada.kit.rows import Errors
-from levada.types.convert import misfit
 
 
 class Cast(Step):
@@ -21,9 +21,10 @@ class Cast(Step):
     columns: dict[str, ColumnType] = Field(description="A type for each column.")
 
     def apply(self, rows: pa.Table, scope: Scope) -> pa.Table:
+        rows = changes.with_columns(rows, self.columns)
         for name, kind in self.columns.items():
             values, lost = kind.convert(rows[require(rows.column_names, name)], scope.batch.reading)
-            errors = None if lost is None else Errors(lost, misfit(name, kind.arrow))
+            errors = None if lost is None else Errors(lost, kind.misfit(name))
             rows = scope.check(rows, errors, put(rows, name, values))
             scope.batch.declared[name.lower()] = kind.arrow
         return rows

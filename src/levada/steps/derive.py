@@ -1,7 +1,8 @@
 import pyarrow as pa
 from pydantic import Field
 
-from levada.base.arrays import put
+from levada.base.arrays import blank, put
+from levada.kit import changes
 from levada.kit.batch import Scope
 from levada.kit.components import Step
 from levada.kit.expression import Expression
@@ -17,8 +18,12 @@ class Derive(Step):
 
     def apply(self, rows: pa.Table, scope: Scope) -> pa.Table:
         for name, expression in self.columns.items():
-            values, errors = expression.evaluate(rows, scope.job)
-            rows = scope.check(rows, errors, put(rows, name, values))
+            # What is made only from values that a change event leaves unchanged is itself unchanged.
+            rows = scope.known(rows, expression.names, or_none=True)
+            unchanged = changes.lacking(rows, expression.names)[1]
+            values, errors = expression.evaluate(changes.with_columns(rows, expression.names), scope.job)
+            result = changes.mark_unchanged(put(rows, name, blank(values, unchanged)), name, unchanged)
+            rows = scope.check(rows, errors, result)
         return rows
 
     def writes(self) -> list[str]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.base import sql
-from levada.base.arrays import Mask, blank, either, patch, where
+from levada.base.arrays import Mask, blank, either, patch, where, whole
 from levada.base.errors import Failure
 from levada.types.names import JSON
 
@@ -19,6 +19,8 @@ MAX_COLUMNS = 5_000
 # DuckDB's parser reads fractions as doubles. The few that a double cannot hold travel through it as marked strings.
 _MARK = os.urandom(8).hex()
 _LONG = r"[:,\[]\s*(-?[0-9]*\.[0-9]{8,}(?:[eE][-+]?[0-9]+)?|-?[0-9]{8,}[.eE][-+.0-9eE]*|-?[0-9.]+[eE]-[0-9]{3,})"
+SHORT_NUMBER = r"-?(?:[0-9]+|[0-9]{1,7}\.[0-9]{1,7})"
+"""One that DuckDB's parser is sure to leave as it is."""
 _STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?[0-9][-+.0-9eE]*)')
 
 
@@ -43,6 +45,9 @@ def objects(values: pa.Array) -> Objects:
     repeats = sql.column("len(list_distinct(v)) < len(v)", key_lists).take(shapes.indices)
     others = either(where(pc.and_(text.is_valid(), shapes.is_null())), where(repeats))
     text, fields = blank(text, others), dict.fromkeys(keys)
+    if "" in fields:  # which `json_transform` refuses
+        fields[""] = unmark(sql.column("nullif(json_extract(v, '/')::varchar, 'null')::json", text))
+        keys.remove("")
     while keys:  # DuckDB takes no two keys at once that differ only in case
         some = list({key.lower(): key for key in keys}.values())
         taken = sql.column("json_transform(v, $shape)", text, {"shape": dumps(dict.fromkeys(some, "JSON"))})
@@ -56,6 +61,19 @@ def arrays(values: pa.Array) -> pa.Array:
     text, unmark = _mark_long_numbers(values.storage)
     lists = sql.column("""try(if(json_type(v) = 'ARRAY', json_transform(v, '["JSON"]'), null))""", text)
     return pa.ListArray.from_arrays(lists.offsets, unmark(lists.values), mask=lists.is_null())
+
+
+def entries(values: pa.Array) -> pa.Array:
+    """Each object as a map of JSON values, with its keys in order, and null for a value that is not an object."""
+    text, unmark = _mark_long_numbers(values.storage)
+    pairs = sql.column("try(if(json_type(v) = 'OBJECT', {k: json_keys(v), v: json_extract(v, '$.*')}, null))", text)
+    keys, items = pairs.flatten()
+    return pa.MapArray.from_arrays(offsets_of(keys), keys.flatten(), unmark(items.flatten()), mask=pairs.is_null())
+
+
+def offsets_of(lists: pa.Array) -> pa.Array:
+    """Where each list starts among the flattened elements."""
+    return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(pc.list_value_length(lists).fill_null(0))])
 
 
 def unquote(values: pa.Array) -> pa.Array:
@@ -72,11 +90,22 @@ def encode(rows: pa.Table) -> pa.Array:
     """Each row as a JSON object."""
     if not rows.num_columns:
         return pa.repeat("{}", rows.num_rows)
-    return encode_values(rows.to_struct_array().combine_chunks())
+    columns = [_spelled(whole(column)) for column in rows.columns]
+    return encode_values(pa.StructArray.from_arrays(columns, rows.column_names))
+
+
+def _spelled(values: pa.Array) -> pa.Array:
+    """DuckDB would write a timestamp with a space, and the float 1.1 as 1.100000023841858."""
+    if values.type == pa.float32():
+        return values.cast(pa.string()).cast(pa.float64())
+    if pa.types.is_timestamp(values.type):
+        text = values.cast(pa.timestamp(values.type.unit, values.type.tz and "UTC")).cast(pa.string())
+        return pc.replace_substring_regex(text, r" ([0-9:]+)(?:\.0+|(\.[0-9]*[1-9])0*)?(Z?)$", r"T\1\2\3")
+    return values
 
 
 def encode_values(values: pa.Array) -> pa.Array:
-    text = sql.column("to_json(v)::varchar", values)
+    text = sql.column("to_json(v)::varchar", _spelled(values))
     # JSON has no NaN or infinity. As strings they stay readable by every parser, and are not lost.
     unusual = where(pc.match_substring_regex(text, r"(?:^|[:,\[])-?(?:NaN|Infinity)"))
     words = re.compile(r'"(?:[^"\\]++|\\.)*+"|(-?(?:NaN|Infinity))')
