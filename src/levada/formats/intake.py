@@ -53,7 +53,7 @@ class Intake:
         self._skipped: dict[int, int] = {}
         self._suspects: dict[str, list[int]] = {}
         self.delimiters: dict[int, str | None] = {}
-        scope.batch.reading, scope.batch.columns = options.reading, options.columns
+        scope.batch.reading = options.reading
         scope.batch.declared |= {name.lower(): kind.arrow for name, kind in options.columns.items()}
 
     def take(self, arrivals: Iterable[Arrival]) -> None:
@@ -63,6 +63,7 @@ class Intake:
         for (own_schema, documents), alike in groups:
             chunks = gathered(map(self._rows, alike))
             if documents and (opener := self._scope.batch.opener):
+                self._scope.batch.columns = self._options.columns
                 self._opened += map(self._scratch.hold, in_parallel(opener, chunks))
                 continue
             typed = frozenset(self._names(tuple(own_schema.names)) if own_schema else ())

@@ -46,7 +46,7 @@ class Batch:
         self.opener: Callable[[pa.Table], pa.Table] | None = None
         """What the first step wants done with whole JSON records. It takes the results, whatever their columns."""
         self.columns: Mapping[str, ColumnType] = {}
-        """The source's own `columns`, which fall to that step."""
+        """The source's own `columns`, if they have fallen to that step with the records."""
         self.memory: Mapping[str, Any] = {}
         self.learned: dict[str, Any] = {}
         """What steps noted in earlier batches, and what they add if this one commits."""

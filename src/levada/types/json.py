@@ -76,6 +76,12 @@ def offsets_of(lists: pa.Array) -> pa.Array:
     return pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(pc.list_value_length(lists).fill_null(0))])
 
 
+def owners(lists: pa.Array, elements: pa.Array) -> Mask:
+    """The lists that hold one of the masked elements."""
+    places = pc.list_parent_indices(pa.ListArray.from_arrays(offsets_of(lists), elements)).filter(elements)
+    return where(pc.is_in(pa.arange(0, len(lists)), places))
+
+
 def unquote(values: pa.Array) -> pa.Array:
     """Strings as their text, and any other value as it is written."""
     text = values.storage

@@ -27,7 +27,7 @@ class Rewrite:
         if is_.is_list(kind):
             elements, lost = self.at(path, values.flatten())
             lists = pa.ListArray.from_arrays(json.offsets_of(values), elements, mask=values.is_null())
-            return _owning(lists, lists, lost)
+            return Converted(lists, lost and json.owners(lists, lost))
         if not path:
             assert self._change
             self.found = True
@@ -72,7 +72,7 @@ class Rewrite:
             both = pa.concat_arrays([convert(items, kind).values, convert(changed, kind).values])
             items = both.take(pc.add(pa.arange(0, len(keys)), pc.if_else(chosen, len(keys), 0)))
         maps = pa.MapArray.from_arrays(offsets, keys, items, mask=values.is_null())
-        return _owning(maps, lists, lost)
+        return Converted(maps, lost and json.owners(lists, lost))
 
     def _json(self, path: Sequence[str], values: pa.Array) -> Converted:
         text, lost = values.storage, None
@@ -93,14 +93,6 @@ class Rewrite:
 
     def _removes(self, path: Sequence[str]) -> bool:
         return self._change is None and len(path) == 1
-
-
-def _owning(values: pa.Array, lists: pa.Array, elements: pa.Array | None) -> Converted:
-    """A value is lost if one of its elements is."""
-    if elements is None:
-        return Converted(values, None)
-    owners = pc.list_parent_indices(pa.ListArray.from_arrays(json.offsets_of(lists), elements)).filter(elements)
-    return Converted(values, where(pc.is_in(pa.arange(0, len(values)), owners)))
 
 
 def _literals(values: pa.Array) -> pa.Array:
