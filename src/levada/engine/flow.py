@@ -51,12 +51,14 @@ class Flow:
         """How many steps see values that are yet to be anonymised."""
         self.source_scope = Scope(batch, "source", private=private or self._private > 0)
         self.sink_scope = Scope(batch, "sink", private=private)
+        batch.keeps = lambda column: all(step.follow(column) == Followed(column) for step in steps)
         if steps and not steps[0].when:
             batch.opener = steps[0].action.opener(self._scope(0))
 
-    def run(self, chunks: Chunks) -> Chunks:
+    def run(self, chunks: Chunks, upto: int | None = None) -> Chunks:
+        """The output of all steps, or of the first `upto`."""
         chunks = self._counted(chunks, 0)
-        for index, step in enumerate(self._steps):
+        for index, step in enumerate(self._steps[:upto]):
             chunks = self._counted(_named(step, chunks, self._scope(index)), index + 1)
             if index + 1 == self._private:
                 chunks = _unspilled(chunks)
@@ -174,6 +176,8 @@ def _keeping_events(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
 
 
 def _results(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
+    if most := step.action.chunk_rows():
+        chunks = (rows.slice(start, most) for rows in chunks for start in range(0, max(rows.num_rows, 1), most))
     if step.action.skips_removals and not step.when:
         if (first := next(chunks, None)) is None:
             return iter(())

@@ -16,7 +16,9 @@ from levada.kit.summary import Summary
 _OCCASIONS = {"ok": "success", "rejects": "rejects", "failed": "failure"}
 
 
-def run(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], private: bool = False) -> tuple[Summary, Exception | None]:
+def run(
+    spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], private: bool = False
+) -> tuple[Summary, Exception | None]:
     """The summary, and what made the run fail if it did. `private` says that a later stage anonymises the rows."""
     job, began, error = job_for(spec), time.monotonic(), None
     summary, protocol = Summary(spec.name, started=datetime.now(UTC).isoformat(timespec="milliseconds")), None

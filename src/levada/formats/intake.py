@@ -99,6 +99,10 @@ class Intake:
             for part, error in inference.refused.items():
                 self.drop(part)
                 refuse(part, error)
+        for name, origin in inference.spoiled.items():
+            place = self._scope.batch.origins.describe(origin)[0]
+            fix = "to read it as numbers, list such words in `nulls` or give its type in `columns`"
+            self._scope.job.notice(f"`{name}` is read as text, because {place} does not hold a number; {fix}")
         found = [pa.field(name, column.type) for name, column in self._columns.items()]
         kept_fields = [f.with_type(NULL) if find(self._options.columns, f.name) else f for f in self._kept]
         return to_note(merge_fields([kept_fields, found], widened))
@@ -134,6 +138,7 @@ class Intake:
             if name.lower() not in self._spelled and known.lower() not in present:
                 present.add((name := known).lower())
             adopted.append(self._spelled.setdefault(name.lower(), name))
+            self._known.setdefault(_loosely(name), adopted[-1])
         return adopted
 
     def _spread(self, rows: pa.Table) -> pa.Table:

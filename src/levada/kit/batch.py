@@ -43,6 +43,10 @@ class Batch:
         """How the source says that numbers and dates are spelled."""
         self.declared: dict[str, pa.DataType] = {}
         """The types that the pipeline has asked for by name, by lower-case column."""
+        self.partial = False
+        """Whether the source has left out some of what it was to read, without rejecting it."""
+        self.keeps: Callable[[str], bool] = lambda column: False
+        """Whether every step passes this column on as it came."""
         self.opener: Callable[[pa.Table], pa.Table] | None = None
         """What the first step wants done with whole JSON records. It takes the results, whatever their columns."""
         self.columns: Mapping[str, ColumnType] = {}
@@ -71,7 +75,7 @@ class Scope:
     """
     key: Sequence[str] = ()
     """The columns by which the sink applies change events, if it does."""
-    feeds_key: Callable[[str], bool] = lambda column: False  # noqa: E731
+    feeds_key: Callable[[str], bool] = lambda column: False
     """Whether a column that this step gives becomes one of them."""
 
     @property

@@ -49,7 +49,11 @@ def are_changes(schema: pa.Schema) -> bool:
 
 def removals(rows: pa.Table) -> Mask:
     """The deletes and truncates."""
-    return where(pc.is_in(whole(rows[OP]).cast(pa.string()), pa.array([DELETE, TRUNCATE]))) if are_changes(rows.schema) else None
+    return (
+        where(pc.is_in(whole(rows[OP]).cast(pa.string()), pa.array([DELETE, TRUNCATE])))
+        if are_changes(rows.schema)
+        else None
+    )
 
 
 def unchanged(rows: pa.Table, column: str) -> Mask:

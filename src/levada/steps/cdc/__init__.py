@@ -10,7 +10,6 @@ from pydantic import Field
 from levada.base.arrays import find, put, where, whole
 from levada.base.errors import Failure, suggest
 from levada.base.threads import in_parallel
-from levada.formats.inference import Raw
 from levada.kit import changes
 from levada.kit.batch import Scope
 from levada.kit.components import Step
@@ -61,9 +60,9 @@ class Cdc(Step):
     placeholder: str = Field(changes.PLACEHOLDER, min_length=1, description="Debezium: the mark of an unchanged value.")
     operation: str | None = Field(None, description="Flat: the column with the operation. Default: all are updates.")
     operations: dict[str | bool, Operation] = Field(
-        {}, description="Flat: what its values mean, beyond `insert`, `update`, `delete`, `truncate` and their initials."
+        {}, description="Flat: what its values mean, besides `insert`, `update`, `delete`, `truncate`, or initials."
     )
-    position: Names = Field([], max_length=2, description="Flat: one or two columns of whole numbers that give the order.")
+    position: Names = Field([], max_length=2, description="Flat: one or two integer columns that give the order.")
     time: str | None = Field(None, description="Flat: the column with the time of the change.")
 
     def mistakes(self) -> Iterator[Mistake]:
@@ -132,10 +131,10 @@ class Cdc(Step):
     def _check_tables(self, met: list[str], earlier: str | None, scope: Scope) -> str | None:
         """The one table that is loaded, by its fullest name."""
         taken = sorted(filter(self.wants, met), key=len, reverse=True)
-        if met and not taken and not (earlier and self.wants(earlier)):
+        if met and not taken and not self._merges and not (earlier and self.wants(earlier)):
             hint = suggest(self.table[0].rpartition(".")[2], (name.rpartition(".")[2] for name in met))
-            if hint.startswith("did you mean"):
-                raise Failure(f"no event is of the table `{self.table[0]}`; {hint} If not, say `table: {self.table[0]}*`")
+            if hint.startswith("did you mean") and "." not in self.table[0]:
+                raise Failure(f"no event is of the table `{self.table[0]}`; {hint} If not, add its database")
             scope.job.notice(f"no event is of the table `{self.table[0]}`; {hint}")
         if earlier and self.wants(earlier):
             taken = sorted([*taken, earlier], key=len, reverse=True)

@@ -5,7 +5,17 @@ import pyarrow.compute as pc
 
 from levada.base.arrays import where
 from levada.kit import changes
-from levada.steps.cdc.events import NO_CHANGE, Events, Record, binlog_position, dotted, only, operations, pick, since_1970
+from levada.steps.cdc.events import (
+    NO_CHANGE,
+    Events,
+    Record,
+    binlog_position,
+    dotted,
+    only,
+    operations,
+    pick,
+    since_1970,
+)
 from levada.types import json
 from levada.types.convert import to_text
 from levada.types.names import TEXT

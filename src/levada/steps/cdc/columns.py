@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from levada.base.arrays import distinct_names, find, where, whole
+from levada.base.arrays import find, where
 from levada.base.errors import Failure, suggest
 from levada.base.threads import in_parallel
 from levada.formats.inference import Column, Inference, Raw, unpack
@@ -15,7 +14,7 @@ from levada.kit.batch import Scope
 from levada.kit.fields import ColumnType
 from levada.kit.rows import AT, Chunks, Errors, gathered
 from levada.types.convert import convert
-from levada.types.merge import merge_fields, widened
+from levada.types.merge import widened
 from levada.types.names import JSON, NULL, TEXT
 
 

@@ -12,7 +12,18 @@ import pyarrow.compute as pc
 from levada.base import sql
 from levada.base.arrays import where
 from levada.kit import changes
-from levada.steps.cdc.events import NO_CHANGE, Events, Record, binlog_position, dotted, first, only, operations, pick, since_1970
+from levada.steps.cdc.events import (
+    NO_CHANGE,
+    Events,
+    Record,
+    binlog_position,
+    dotted,
+    first,
+    only,
+    operations,
+    pick,
+    since_1970,
+)
 from levada.types import json
 from levada.types.convert import to_text
 from levada.types.names import JSON, TEXT
@@ -54,6 +65,8 @@ def read(messages: pa.Array, flattened: bool, is_wanted: Callable[[str], bool]) 
     in_snapshot = pc.or_kleene(pc.equal(op, changes.READ), pc.equal(milliseconds, 0)).fill_null(False)
     subposition = only(position.is_valid(), pc.if_else(in_snapshot, -1, number("row").fill_null(0)))
     table = dotted(text("db"), text("schema"), text("table"))
+    if (untimed := where(pc.equal(milliseconds, 0).fill_null(True))) is not None:  # then the connector's time must do
+        milliseconds = pc.if_else(untimed, only(pc.invert(flat), record.number("ts_ms")), milliseconds)
     time = since_1970(milliseconds, 1000)
     return Events(op, after, before, position, subposition, time, table, schema, flattened=flat.true_count > 0)
 
@@ -97,7 +110,8 @@ def _at_once(text: pa.Array, is_wanted: Callable[[str], bool]) -> tuple[Record, 
     shape = {"before": row, "after": row, "op": "VARCHAR", "source": dict.fromkeys(_SOURCE, "VARCHAR")}
     with suppress(duckdb.InvalidInputException):  # a broken record
         record = Record(sql.column("json_transform(v, $shape)", text, {"shape": dumps(shape)}))
-        if record["op"].null_count == record.values.null_count:
+        times = Record(record["source"])["ts_ms"]
+        if record["op"].null_count == times.null_count == record.values.null_count and not where(pc.equal(times, "0")):
             return record, _constant(schema, len(text))
     return None
 

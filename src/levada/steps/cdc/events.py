@@ -110,7 +110,10 @@ def dotted(*parts: pa.Array) -> pa.Array:
     """Such as `shop.public.orders`, or null without the last part."""
     if parts[-1].null_count == len(parts[-1]):
         return parts[-1]
-    return only(parts[-1].is_valid(), pc.binary_join_element_wise(*parts[:-1], parts[-1].fill_null(""), ".", null_handling="skip"))
+    return only(
+        parts[-1].is_valid(),
+        pc.binary_join_element_wise(*parts[:-1], parts[-1].fill_null(""), ".", null_handling="skip"),
+    )
 
 
 def binlog_position(file: pa.Array, offset: pa.Array) -> pa.Array:

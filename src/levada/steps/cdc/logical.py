@@ -1,7 +1,6 @@
 """Values that travel in disguise: dates as days, decimals as base64, everything as text."""
 
 import re
-from base64 import b64decode
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
@@ -13,13 +12,13 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from levada.base import sql
-from levada.base.arrays import blank, either, matches, patch, where
+from levada.base.arrays import blank, matches, patch, where
 from levada.base.errors import Failure
 from levada.kit.fields import ColumnType
 from levada.steps.cdc.events import Record, only, pick, since_1970
 from levada.types import json
 from levada.types.convert import Converted, convert, to_text
-from levada.types.names import JSON, TEXT, TIMESTAMP, TIMESTAMPTZ, is_moment, parse_type
+from levada.types.names import JSON, TEXT, TIMESTAMP, TIMESTAMPTZ, is_moment
 from levada.types.numbers import decimal_for
 from levada.types.reading import Reading
 
@@ -38,13 +37,25 @@ _COUNTED = {  # a type, and the nanoseconds that each unit stands for
     "time_ns": (_TIME, 1),
 }
 _LOGICAL = {
-    **{"Date": "date", "Timestamp": "timestamp_ms", "MicroTimestamp": "timestamp_us", "NanoTimestamp": "timestamp_ns"},
-    **{"Time": "time_ms", "MicroTime": "time_us", "NanoTime": "time_ns"},
+    "Date": "date",
+    "Timestamp": "timestamp_ms",
+    "MicroTimestamp": "timestamp_us",
+    "NanoTimestamp": "timestamp_ns",
+    "Time": "time_ms",
+    "MicroTime": "time_us",
+    "NanoTime": "time_ns",
 }
 _PLAIN = {
-    **{"int8": pa.int8(), "int16": pa.int16(), "int32": pa.int32(), "int64": pa.int64(), "boolean": pa.bool_()},
+    "int8": pa.int8(),
+    "int16": pa.int16(),
+    "int32": pa.int32(),
+    "int64": pa.int64(),
+    "boolean": pa.bool_(),
     **dict.fromkeys(("float", "float32", "float64", "double"), pa.float64()),
-    **{"string": TEXT, "ZonedTimestamp": TIMESTAMPTZ, "IsoDate": _DATE, "IsoTimestamp": TIMESTAMP},
+    "string": TEXT,
+    "ZonedTimestamp": TIMESTAMPTZ,
+    "IsoDate": _DATE,
+    "IsoTimestamp": TIMESTAMP,
 }
 _MYSQL = {
     r"bigint.*unsigned.*": pa.decimal128(20, 0),
@@ -121,7 +132,8 @@ def as_declared(name: str, values: pa.Array, declared: ColumnType, encoded: bool
         counted = getattr(declared, "counted", None) or (_COUNTED["date"] if kind == _DATE else None)
         if counted is None:
             word = "time" if is_.is_time(kind) else "timestamp"
-            raise Failure(f"`{name}` holds numbers; say what they count: {word}_ms, {word}_us or {word}_ns, in the `columns` of `cdc`")
+            choices = f"{word}_ms, {word}_us or {word}_ns"
+            raise Failure(f"`{name}` holds numbers; say what they count in the `columns` of `cdc`: {choices}")
         return _checked(values, pick(numbers, _from_counts(counts, *counted), convert(values, kind).values))
     if encoded and is_.is_decimal(kind) and (values.type in (JSON, TEXT, pa.binary()) or is_.is_struct(values.type)):
         text = _decimals(values, kind.scale)
@@ -159,19 +171,26 @@ def _bytes(values: pa.Array) -> pa.Array:
 
 
 def _decimals(values: pa.Array, scale: int) -> pa.Array:
-    """As plain text: a two's-complement integer in base64, one with a scale of its own, or a number that is in plain sight."""
+    """As plain text: from a two's-complement integer in base64, one with a scale of its own, or a plain number."""
     if values.type == JSON:
         objects = pc.starts_with(values.storage, "{").fill_null(False)
         plain = matches(values.storage, r'[-0-9].*|"-?[0-9]*\.[0-9]+"').fill_null(False)
     else:
         objects = pa.repeat(is_.is_struct(values.type), len(values))
-        plain = pc.match_substring(values, ".").fill_null(False) if values.type == TEXT else pa.repeat(False, len(values))
+        plain = (
+            pc.match_substring(values, ".").fill_null(False) if values.type == TEXT else pa.repeat(False, len(values))
+        )
     parts = Record(only(objects, values))
     unscaled = pick(where(objects), _bytes(parts["value"]), _bytes(only(pc.invert(pc.or_(objects, plain)), values)))
     scales = pc.if_else(objects, parts.number("scale"), scale)
     digits = sql.column(_SIGNED, unscaled)
     long = where(pc.greater(pc.binary_length(unscaled), 7))
-    digits = patch(digits, long, unscaled, lambda some: pa.array([str(Decimal(int.from_bytes(b, signed=True))) for b in some.to_pylist()]))
+    digits = patch(
+        digits,
+        long,
+        unscaled,
+        lambda some: pa.array([str(Decimal(int.from_bytes(b, signed=True))) for b in some.to_pylist()]),
+    )
     text = sql.query(_POINTED, numbers=pa.table({"digits": digits, "scale": scales}))[0].combine_chunks()
     return pc.if_else(plain, to_text(only(plain, values)), text)
 
@@ -182,4 +201,5 @@ _POINTED = """
     select case when abs(scale) > 20000 then null
         when scale <= 0 then digits || repeat('0', if(digits = '0', 0, -scale))
         else if(digits[1] = '-', '-', '') || padded[:-scale - 1] || '.' || padded[-scale:] end
-    from (select *, repeat('0', least(scale, 20000) + 1 - length(ltrim(digits, '-'))) || ltrim(digits, '-') as padded from numbers)"""
+    from (select *, ltrim(digits, '-') as bare, repeat('0', least(scale, 20000) + 1 - length(bare)) || bare as padded
+          from numbers)"""

@@ -54,7 +54,9 @@ def open_messages(step: "Cdc", scope: Scope, chunk: pa.Table) -> pa.Table:
 
     problem = _noted(pa.nulls(len(op), TEXT), where(op.is_null()), step.not_an_event)
     rowless = pc.or_(pc.and_(creates, after.values.is_null()), pc.and_(deletes, before.values.is_null()))
-    problem = _noted(problem, either(where(rowless), after.broken, before.broken), "the event holds no row, or a broken one")
+    problem = _noted(
+        problem, either(where(rowless), after.broken, before.broken), "the event holds no row, or a broken one"
+    )
     absent = pa.nulls(len(op))
     values = [pick(where(deletes), before.fields.get(n, absent), after.fields.get(n, absent)) for n in names]
     ours = {
@@ -121,9 +123,11 @@ def _with_time(step: "Cdc", rows: pa.Table) -> pa.Table:
         return rows
     values = rows[require(rows.column_names, step.time)]
     if is_number(values.type):
-        raise Failure(f"`{step.time}` holds numbers; say what they count, as in `columns: {{{step.time}: timestamp_ms}}`")
+        raise Failure(f"`{step.time}` holds numbers; say what they count in `columns`, such as `timestamp_ms`")
     times, lost = convert(values, TIMESTAMPTZ)
-    return put(put(rows, changes.TIME, times), PROBLEM, _noted(whole(rows[PROBLEM]), lost, f"`{step.time}` is not a time"))
+    return put(
+        put(rows, changes.TIME, times), PROBLEM, _noted(whole(rows[PROBLEM]), lost, f"`{step.time}` is not a time")
+    )
 
 
 def _for_each(values: pa.Array, test: Callable[[str], bool]) -> pa.Array:
@@ -147,7 +151,7 @@ def _key(step: "Cdc", scope: Scope, events: Events, after: Record) -> list[str]:
         if named := [name for name in after.fields if any(name in loads(names) for names in stated)]:
             return list(dict.fromkeys([*key, *named]))
     if scope.key:
-        raise Failure("the sink's key is not among the events' columns, so a change of key would go unseen; give `cdc` a `key`")
+        raise Failure("the events lack the sink's key, so a change of key would go unseen; give `cdc` a `key`")
     return []
 
 
@@ -182,7 +186,9 @@ def _spellings(placeholder: str) -> pa.Array:
     uuid = str(UUID(bytes=md5(raw, usedforsecurity=False).digest(), version=3))
     hstore = {placeholder: placeholder}
     arrays = [*([text] for text in (*texts, uuid)), list(raw), list(map(float, raw))]
-    return pa.array([dumps(value, separators=compact) for value in (*texts, *arrays, hstore, dumps(hstore, separators=compact))])
+    return pa.array(
+        [dumps(value, separators=compact) for value in (*texts, *arrays, hstore, dumps(hstore, separators=compact))]
+    )
 
 
 def _with_unchanged(step: "Cdc", rows: pa.Table, columns: list[str]) -> pa.Table:
@@ -217,7 +223,8 @@ def _decoded(step: "Cdc", scope: Scope, rows: pa.Table, schemas: pa.Array) -> pa
                 values, more = logical.as_declared(name, values, kind, step.is_base64(kind.arrow))
             if (lost := either(lost, more)) is not None:
                 lost = where(pc.and_(lost, pc.not_equal(whole(part[changes.OP]), changes.DELETE)))
-                reason = kind.misfit(name) if kind else f"`{name}` does not fit the type in its event's schema; give it another in `columns`"
+                reason = f"`{name}` does not fit the type in its event's schema; give it another in `columns`"
+                reason = kind.misfit(name) if kind else reason
                 part = put(part, PROBLEM, _noted(whole(part[PROBLEM]), lost, reason))
             part = put(part, name, values)
         return part
@@ -232,4 +239,6 @@ def _decoded(step: "Cdc", scope: Scope, rows: pa.Table, schemas: pa.Array) -> pa
     places = pc.if_else(pc.is_in(places, pa.array(used, places.type)), places, used[0])
     rows = rows.append_column("_levada_row", pa.arange(0, rows.num_rows))
     parts: Iterator[pa.Table] = (decode(rows.filter(pc.equal(places, place)), text) for place, text in texts.items())
-    return pa.concat_tables(Spool(scope.batch.scratch, parts).drain()).sort_by("_levada_row").drop_columns("_levada_row")
+    return (
+        pa.concat_tables(Spool(scope.batch.scratch, parts).drain()).sort_by("_levada_row").drop_columns("_levada_row")
+    )
