@@ -3,14 +3,18 @@ import os
 import sys
 from argparse import Namespace
 from contextlib import closing
+from dataclasses import asdict
 
 from levada.cli.shell import EXIT_CODES, given_params, named_pipeline, say, show_traceback
-from levada.observe.console import Console
-from levada.pipeline import RunFailed
+from levada.engine.dry_run import dry_run
+from levada.observe.console import Console, counted, printable
+from levada.pipeline import Pipeline, RunFailed
 
 
 def main(arguments: Namespace) -> int:
     pipeline = named_pipeline(arguments)
+    if arguments.dry_run:
+        return _forecast(pipeline, arguments)
     with closing(Console(colour=sys.stderr.isatty() and "NO_COLOR" not in os.environ)) as console:
         try:
             summary = pipeline.run(
@@ -25,3 +29,21 @@ def main(arguments: Namespace) -> int:
     if arguments.json:
         print(json.dumps(summary.as_dict()))
     return EXIT_CODES[summary.status]
+
+
+def _forecast(pipeline: Pipeline, arguments: Namespace) -> int:
+    forecasts = dry_run(pipeline.spec, pipeline.jobs(given_params(arguments), arguments.date, arguments.memory))
+    for forecast in forecasts:
+        total = f"{'at least ' if forecast.uncounted else ''}{counted(forecast.requests, 'request')}"
+        lines = [f"{forecast.pipeline}: a run would read {counted(forecast.read, 'row')} and make {total}"]
+        lines += [
+            f"  {name}: {counted(counts['requests'], 'request')}, {counted(counts['cache_hits'], 'cache hit')}"
+            for name, counts in forecast.resources.items()
+        ]
+        say(printable("\n".join([*lines, *(f"  {note}" for note in forecast.uncounted)])))
+    if arguments.json:
+        parts = [asdict(forecast) for forecast in forecasts]
+        whole = {"pipeline": pipeline.spec.name, "stages": parts} if pipeline.spec.stages else parts[0]
+        requests, exact = sum(f.requests for f in forecasts), not any(f.uncounted for f in forecasts)
+        print(json.dumps({**whole, "status": "ok", "dry_run": True, "requests": requests, "exact": exact}))
+    return 0

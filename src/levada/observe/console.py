@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from levada.kit.events import Event, Finished, Notice, Progress, Started
 from levada.kit.summary import Summary
@@ -18,6 +18,17 @@ _BAR_AFTER, _LINE_EVERY = 0.3, 10.0  # seconds; a quick run shows only its summa
 def printable(text: str) -> str:
     """Text from data must not steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda control: repr(control[0])[1:-1], text)
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def _usage(usage: dict[str, Any]) -> str:
+    parts = [counted(usage["requests"], "request"), counted(usage["retries"], "retry", "retries")]
+    parts.append(f"{usage['cache_hit_rate']:.0%} cache hits")
+    latency = ", ".join(f"{name} {ms:,.{int(ms < 10)}f} ms" for name, ms in usage["latency_ms"].items())
+    return "; ".join(filter(None, [", ".join(parts), latency]))
 
 
 class Console:
@@ -73,6 +84,7 @@ class Console:
         lines = [summary.counts if summary.batches else "nothing was committed" if summary.error else "nothing new"]
         changing = {name: flow for name, flow in summary.steps.items() if flow["in"] != flow["out"]}
         lines += [f"{name}: {flow['in']:,} in, {flow['out']:,} out" for name, flow in changing.items()]
+        lines += [f"{name}: {_usage(usage)}" for name, usage in summary.resources.items()]
         lines += [f"rejected {reason}" for reason in summary.main_reasons()]
         lines += [f"error: {summary.error}"] if summary.error else []
         return [title, *(f"  {printable(line)}" for line in lines)]
