@@ -1,7 +1,6 @@
 """Enrichment over HTTP, with answers stored as they arrive. Cases: gets, slow, large. Default: all."""
 
 import json
-import resource
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -27,44 +26,6 @@ steps:
 sink:
   delta: {path: out}
 """
-DAFT = """
-import sys
-import daft
-from daft import col, functions as f
-
-rows = daft.read_csv("in.csv")
-rows = rows.with_column("body", f.download(f.format(sys.argv[1] + "/items/{}", col("id")), max_connections=100))
-body = col("body").cast(daft.DataType.string())
-rows.select(
-    "id",
-    f.jq(body, ".name").alias("name"),
-    f.jq(body, ".location.city").alias("city"),
-    f.jq(body, ".location.lat").cast(daft.DataType.float64()).alias("lat"),
-).write_deltalake("out")
-"""
-DLT = """
-import csv, os, sys
-os.environ["EXTRACT__MAX_PARALLEL_ITEMS"] = "100"
-import aiohttp, dlt
-
-sessions = []
-
-@dlt.resource
-def ids():
-    yield from csv.DictReader(open("in.csv"))
-
-@dlt.transformer
-async def items(row):
-    if not sessions:
-        sessions.append(aiohttp.ClientSession())
-    async with sessions[0].get(f"{sys.argv[1]}/items/{row['id']}") as response:
-        item = await response.json()
-    return {"id": int(row["id"]), "name": item["name"], "city": item["location"]["city"], "lat": item["location"]["lat"]}
-
-lake = dlt.destinations.filesystem(os.path.abspath("out"))
-pipeline = dlt.pipeline("enrich", destination=lake, dataset_name="lake", pipelines_dir="out/work")
-pipeline.run(ids | items, table_format="delta")
-"""
 
 
 @contextmanager
@@ -84,10 +45,9 @@ class Case:
     def levada(self):
         return self.measure([LEVADA, "run", "pipeline.yaml"], "out")
 
-    def script(self, name, code, table="out"):
-        (self.home / f"with_{name}.py").write_text(code)
+    def script(self, name, table="out"):
         python = peer(name)
-        return lambda: self.measure([python, f"with_{name}.py", self.url], table)
+        return lambda: self.measure([python, HERE / "peers" / f"enrich_{name}.py", self.url], table)
 
     def measure(self, command, table):
         remove(self.home / "out", self.home / ".levada")
@@ -105,8 +65,8 @@ def gets(url):
     case = Case("gets", url, 20_000, "concurrency: 100")
     contenders = {
         "Levada": case.levada,
-        "Daft download": case.script("daft", DAFT),
-        "dlt async transformer": case.script("dlt", DLT, "out/lake/items"),
+        "Daft download": case.script("daft"),
+        "dlt async transformer": case.script("dlt", "out/lake/items"),
     }
     compare("20,000 GETs, 100 in flight, three fields to Delta", contenders)
 
@@ -123,7 +83,6 @@ def large(url):
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard := resource.getrlimit(resource.RLIMIT_NOFILE)[1], 8192), hard))
     with provider() as address:
         for chosen in sys.argv[1:] or ["gets", "slow", "large"]:
             {"gets": gets, "slow": slow, "large": large}[chosen](address)

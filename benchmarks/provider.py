@@ -6,6 +6,7 @@ and the seconds from the first request to the last answer, and starts counting a
 
 import asyncio
 import json
+import resource
 import sys
 import time
 
@@ -53,4 +54,5 @@ async def main():
     await asyncio.to_thread(sys.stdin.read)
 
 
+resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
 uvloop.run(main())

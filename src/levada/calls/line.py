@@ -5,9 +5,11 @@ passing fault, `Refused` if the request itself is at fault, and anything else to
 """
 
 import asyncio
+import resource
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Literal, Self, TypeVar
@@ -93,6 +95,7 @@ class Line:
         self._timer: asyncio.TimerHandle | None = None
         self._answered, self._doubts = 0.0, 0
         self._error: BaseException | None = None
+        _allow_connections(service.concurrency)
 
     def submit(self, attempt: Callable[[A], Awaitable[B]], requests: Sequence[A]) -> Future[list[B | Refused]]:
         """Returns at once. The results are in the order of the requests, and in a dry run they are all `UNASKED`."""
@@ -232,3 +235,11 @@ class Line:
             or (is_last and fault.sign == "busy" and not self._answered)
         ):
             raise Failure(f"`{self._service.name}` seems to be down ({fault.reason}); run again when it is back")
+
+
+def _allow_connections(count: int) -> None:
+    """Many systems let a process open only 256 or 1,024 files unless it asks for more."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (wanted := 4 * count + 1024):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

@@ -1,0 +1,124 @@
+import json
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import pytest
+from api import Says, ask
+from project import ndjson
+
+SECRET = {"bearer": "t0ken-0123456789"}
+
+
+def drop(project, name, *values):
+    project.write(f"inbox/{name}.ndjson", ndjson(*({"q": value} for value in values)))
+
+
+def contents(project):
+    return {path: path.is_file() and path.read_bytes() for path in project.root.rglob("*")}
+
+
+def test_a_failed_run_keeps_its_answers_until_one_commits(project, api):
+    project.pipeline(ask(), resources=api.resources(concurrency=1))
+    drop(project, "a", "a", "b", "c")
+    api.answer = lambda asked: Says(403) if asked.q == "c" and asked.number == 1 else 1
+    project.failure()
+    usage = project.run().resources["api"]
+    assert (usage["requests"], usage["cache_hits"], list(usage["latency_ms"])) == (1, 2, ["p50", "p95", "p99"])
+    assert not list(project.root.rglob("*.sqlite*"))
+    drop(project, "b", "a")
+    printed = project.command("run")
+    assert "api: 1 request, 0 retries, 0% cache hits; p50" in printed.err
+
+
+def test_a_killed_process_keeps_its_answers(project, api):
+    project.pipeline(ask(), resources=api.resources(concurrency=1))
+    drop(project, "a", *range(50), 999)
+    with subprocess.Popen([sys.executable, "-m", "levada", "run"], cwd=project.root) as process:
+        api.answer = lambda asked: asked.q == "999" and asked.number == 1 and (time.sleep(1), process.kill())
+    assert project.run().written == 51
+    assert len(api.asked) == 52
+
+
+def test_nothing_is_sent_once_a_later_step_has_failed(project, api):
+    project.pipeline(ask(), {"drop": "nothing"}, resources=api.resources())
+    drop(project, "a", *range(20_000))
+    api.answer = lambda asked: time.sleep(0.05) if int(asked.q) > 4200 else 1
+    project.failure()
+    sent = len(api.asked)
+    time.sleep(0.2)
+    assert len(api.asked) == sent < 20_000
+
+
+def test_the_cache_expires_and_holds_no_failure(project, api):
+    api.answer = lambda asked: Says(400) if asked.q == "bad" else 1
+    for name, cache, requests in [("a", "1d", 2), ("b", "1d", 1), ("c", "1ms", 2)]:
+        drop(project, name, "good", "bad", "bad")
+        assert project.pipeline(ask(), resources=api.resources(cache=cache)).run().resources["api"]["requests"] == requests
+
+
+def test_a_stored_answer_is_judged_by_the_present_status(project, api):
+    drop(project, "a", "a")
+    project.pipeline(ask(status="'empty'"), resources=api.resources(cache="1d")).run()
+    drop(project, "b", "a", "a")
+    project.pipeline(ask(), resources=api.resources(cache="1d")).run()
+    assert project.table()["response"].null_count == 1 and len(api.asked) == 1
+
+
+def test_rows_of_a_batch_are_cached_one_by_one(project, api):
+    api.answer = lambda asked: asked.json
+    step = ask(method="POST", query={}, body="{{ rows | map(attribute='q') | list }}")
+    project.pipeline(step, resources=api.resources(cache="1d", batch_size=10))
+    for name, values in [("a", [1, 2]), ("b", [2, 3, 1])]:
+        drop(project, name, *values)
+        project.run()
+    assert [asked.json for asked in api.asked] == [[1, 2], [3]]
+
+
+@pytest.mark.parametrize(("account", "requests"), [(None, 2), ("ours", 1)])
+def test_other_credentials_ask_again_unless_the_account_is_the_same(project, api, account, requests):
+    for name in "ab":
+        drop(project, name, "same", *["same"] * (name == "b"))
+        project.pipeline(ask(), resources=api.resources(cache="1d", auth={"bearer": name * 9}, account=account)).run()
+    assert len(api.asked) == requests
+
+
+@pytest.mark.parametrize(("auth", "requests"), [(SECRET, 3), (None, 4)])
+def test_personal_data_is_in_no_file(project, api, auth, requests):
+    api.answer = lambda asked: Says(400 if "bad" in asked.q else 200, {"echo": asked.q})
+    hide = {"anonymize": {"columns": {"q": "sha256", "response": "delete"}}}
+    project.pipeline(ask(), hide, resources=api.resources(cache="1d", auth=auth))
+    for name in "ab":
+        drop(project, name, "ann@example.com", f"bad{name}@example.com")
+        project.run()
+    assert len(api.asked) == requests
+    written = [content for path, content in contents(project).items() if content and "inbox" not in path.parts]
+    assert not any(b"@example.com" in content or b"t0ken" in content for content in written)
+
+
+def test_a_later_format_and_a_damaged_file_are_refused(project, api):
+    drop(project, "a", "a")
+    project.pipeline(ask(), resources=api.resources(cache="1d")).run()
+    drop(project, "b", "b")
+    (path,) = project.root.rglob("*.sqlite")
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("pragma user_version = 99")
+    assert "a later Levada" in project.failure()
+    path.write_bytes(b"?" * 5000)
+    assert "delete it" in project.failure()
+
+
+def test_a_dry_run_counts_and_changes_nothing(project, api):
+    second = ask(query={"q": "{{ row.response.echo }}"}, path="second", into="second")
+    project.pipeline(ask(), second, files={"archive": "done"}, resources=api.resources(cache="1d"))
+    for name, values, first, waiting in [("a", "aab", 2, 3), ("b", "abcd", 2, 2), ("c", "dd", 0, 0)]:
+        drop(project, name, *values)
+        before, sent = contents(project), len(api.asked)
+        printed = project.command("run", "--dry-run", "--json")
+        assert (contents(project), len(api.asked)) == (before, sent)
+        forecast = json.loads(printed.out)
+        assert (forecast["read"], forecast["requests"], forecast["exact"]) == (len(values), first, not waiting)
+        assert (f"about {waiting} rows that first need" in printed.err) == bool(waiting)
+        assert project.run().resources["api"]["requests"] == first * 2
