@@ -32,13 +32,13 @@ def _component(role: registry.Role, value: Any) -> Any:
     ]
     try:
         component = registry.component(role, kind).from_value(options)
+        if not problems:
+            return component
     except Invalid as error:
         problems += [Problem(problem.message, problem.at or position(kind)) for problem in error.problems]
     except ValueError as error:
         problems.append(Problem(str(error), position(kind)))
-    if problems:
-        raise Invalid(*problems)
-    return component
+    raise Invalid(*problems)
 
 
 def _of(role: registry.Role) -> PlainValidator:

@@ -19,7 +19,6 @@ from levada.connectors.rest.request import Request, escape
 from levada.connectors.rest.resource import RestResource
 
 _REDIRECTS = (301, 302, 303, 307, 308)
-_SHORTEST_SECRET = 8  # anything shorter could stand in an answer by chance
 
 
 class Client:
@@ -34,7 +33,7 @@ class Client:
         secret = resource.credential()
         spellings = {secret, escape(secret), secret.replace("/", r"\/"), self._key.partition("=")[2]}
         spellings |= {value.split()[-1] for name, value in self._proof.items() if name == "authorization"}
-        self._secrets = [text.encode() for text in spellings if len(text) >= _SHORTEST_SECRET]
+        self._secrets = [text.encode() for text in spellings if _is_distinctive(text)]
         self._http = (
             ClientBuilder()
             .follow_redirects(False)
@@ -66,7 +65,7 @@ class Client:
         reply = await self._exchange(Request(method, url, headers | {"authorization": f"Bearer {token}"}, body))
         if self._tokens.deserves_another(token, reply.status):
             raise Resend("HTTP 401")
-        return reply._replace(body=reply.body.replace(token.encode(), b"***")) if len(token) >= 16 else reply
+        return reply._replace(body=reply.body.replace(token.encode(), b"***")) if _is_distinctive(token) else reply
 
     def redirect(self, request: Request, reply: Reply) -> Request:
         """The request that a redirect asks for."""
@@ -118,6 +117,11 @@ class Client:
             body = body.replace(secret, b"***")
         body = body.removeprefix(b"\xef\xbb\xbf").strip()
         return Reply(status, body, is_json(body), wait_asked(after) if after else 0, location)
+
+
+def _is_distinctive(secret: str) -> bool:
+    """A short word or number could stand in an answer by chance, and must not be blanked out there."""
+    return len(secret) >= (16 if secret.isalpha() or secret.isdigit() else 8)
 
 
 def _cause(error: exceptions.RequestError) -> str:

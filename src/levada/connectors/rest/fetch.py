@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -135,11 +135,9 @@ class Fetcher:
         return chunk.rows, [key if isinstance(key, Refused) else known.get(key, UNASKED) for key in chunk.keys]
 
     def _wait(self, chunk: _Chunk) -> list[list[Answer] | Refused]:
-        while True:
-            try:
-                return chunk.results.result(timeout=0.25)
-            except TimeoutError:
-                self._scope.job.emit(Progress(f"asking {self._api.name}", self._done, None))
+        while wait([chunk.results], timeout=0.25).not_done:
+            self._scope.job.emit(Progress(f"asking {self._api.name}", self._done, None))
+        return chunk.results.result()
 
     async def _attempt(self, ask: _Ask) -> list[Answer]:
         reply = await self._client.send(ask.request, ask.redirects > 0)

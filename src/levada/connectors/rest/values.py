@@ -37,7 +37,7 @@ def spell(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, Decimal):
-        return f"{value:f}"
+        return f"{value:f}" if abs(value.adjusted()) < 100 else str(value)
     if type(value) is int:
         return str(value)
     return dumps(value) if isinstance(value, bool | float | list | tuple | dict) else _as_string(value)
@@ -51,10 +51,6 @@ def for_jinja(value: Any) -> Any:
         return [for_jinja(item) for item in value]
     if not isinstance(value, Decimal):
         return value
-    return (
-        int(value)
-        if value.as_tuple().exponent == 0
-        else value
-        if Decimal(repr(float(value))) == value
-        else f"{value:f}"
-    )
+    if value.as_tuple().exponent == 0:
+        return int(value)
+    return value if Decimal(repr(float(value))) == value else spell(value)
