@@ -12,15 +12,16 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 
 from levada.base import storage
 from levada.base.errors import Failure
 from levada.calls.policy import Service
 from levada.kit.batch import Scope
+from levada.kit.job import Job
 
 FORMAT = 1
 _UNCOMMITTED_FOR = 7 * 86400  # a batch that is taken up later than this asks again
@@ -35,6 +36,13 @@ _SETUP = f"""
 
 def digest(request: str) -> bytes:
     return hashlib.blake2b(request.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def discard_answers(job: Job, services: Iterable[str]) -> None:
+    """All that the pipeline may have stored. Nothing tells whose request an answer was for."""
+    shutil.rmtree(storage.named(job.state / "answers" / "uncommitted", job.name), ignore_errors=True)
+    for name, suffix in product(services, ("-wal", "-shm", "")):
+        storage.named(job.state / "answers" / "cache", f"{name}.sqlite{suffix}").unlink(missing_ok=True)
 
 
 class Answers:
