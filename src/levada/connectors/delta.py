@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pydantic import Field
 
 from levada.base.arrays import find
@@ -18,7 +19,7 @@ from levada.kit.options import Mistake
 from levada.kit.rows import Chunks
 from levada.kit.target import Commit, Json, Target
 from levada.tables import write
-from levada.tables.files import DataFile
+from levada.tables.files import WRITTEN, DataFile
 from levada.tables.snapshot import SCD_MARKER, Change, Snapshot
 
 _SCD = ("scd1", "scd2")
@@ -84,7 +85,7 @@ class DeltaTarget(Target):
         self._options, self._job, self._path = options, job, options.path.resolve(job)
         self._markers = (f"levada/{job.name}/batch", f"levada/{job.name}/attempt")
         self._prefix, self._was_read = "", False
-        self.state, self.paths = self._path / "_levada", [self._path]
+        self.state, self.paths, self.table = self._path / "_levada", [self._path], self._path
 
     def side_table(self, kind: str, job: Job) -> Path:
         return self._path.with_name(f"{self._path.name}_{kind}")
@@ -108,10 +109,11 @@ class DeltaTarget(Target):
         return pa.schema(fields) if len(fields) == len(names) else None
 
     def keys(self, schema: pa.Schema, bounds: tuple[Any, Any], within: float | None) -> Iterator[pa.Table]:
-        since = (time.time() - within) * 1000 if within else 0
+        since = int((time.time() - within) * 1000) if within else 0
         for file in self._table.files:
             if file.modified >= since and _may_hold(file, schema.names[0], *bounds):
-                yield from self._table.read(file, schema.names)
+                for rows in self._table.read(file, schema.names, timed=bool(within)):
+                    yield rows.filter(pc.greater_equal(rows[WRITTEN], since)).drop_columns(WRITTEN) if within else rows
 
     def stage(self, chunks: Chunks, scope: Scope) -> Json:
         self._prefix = f"part-{scope.batch.number:06}-{scope.batch.attempt:016x}"

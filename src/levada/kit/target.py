@@ -34,6 +34,8 @@ class Target(ABC):
     """The folder for the state of the pipelines that write here."""
     paths: Sequence[Path] = ()
     """What it writes."""
+    table: Path | None = None
+    """The Delta table among them, for upkeep."""
 
     def side_table(self, kind: str, job: Job) -> Path:
         """Where the `rejects` or the `duplicates` go."""

@@ -1,6 +1,7 @@
 """Parquet data files, written in parallel and in bounded memory, with the statistics that Delta readers prune by."""
 
 import json
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date, datetime, timedelta
 from itertools import count
@@ -18,6 +19,8 @@ from levada.kit.rows import Errors
 from levada.types.convert import to_text
 
 NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+WRITTEN = "_levada_written"
+"""When each row first reached the table, in milliseconds. A file of rewritten rows keeps this in its footer."""
 _FILE_BYTES = 128 << 20  # in memory; a file is a few times smaller
 _LONGEST_BOUND, _LONGEST_NAME = 64, 255
 
@@ -118,10 +121,21 @@ def write_file(folder: Path, stem: str, rows: pa.Table, columns: Sequence[str], 
     name = f"{folder_of(columns, partition)}{stem}.parquet"
     (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
     footers: list[pq.FileMetaData] = []
-    with pa.OSFile(bytes(path), "wb") as file:
-        pq.write_table(rows, file, use_dictionary=_repetitive(rows), store_schema=False, metadata_collector=footers)
-    stat = path.stat()
-    return DataFile(name, stat.st_size, partition, stat.st_mtime_ns // 10**6, _stats(footers[0], rows.schema))
+    written, runs = time.time_ns() // 10**6, None
+    if WRITTEN in rows.column_names:
+        runs, rows = pc.run_end_encode(whole(rows[WRITTEN])), rows.drop_columns(WRITTEN)
+        written = pc.max(runs.values).as_py()
+    options = {"use_dictionary": _repetitive(rows), "store_schema": False, "metadata_collector": footers}
+    with pa.OSFile(bytes(path), "wb") as file, pq.ParquetWriter(file, rows.schema, **options) as writer:
+        writer.write_table(rows)
+        if runs is not None:
+            writer.add_key_value_metadata({WRITTEN: json.dumps([runs.run_ends.to_pylist(), runs.values.to_pylist()])})
+    return DataFile(name, path.stat().st_size, partition, written, _stats(footers[0], rows.schema))
+
+
+def times_written(file: DataFile, footer: pq.FileMetaData) -> pa.Array:
+    ends, times = json.loads((footer.metadata or {}).get(WRITTEN.encode(), f"[[{footer.num_rows}], [{file.modified}]]"))
+    return pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(ends, times)) if footer.num_rows else pa.arange(0, 0)
 
 
 def _repetitive(rows: pa.Table) -> list[str] | bool:

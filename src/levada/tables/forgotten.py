@@ -30,6 +30,8 @@ class Forgotten:
         """By the columns that identify a person."""
 
     def add(self, people: pa.Table) -> None:
+        if not people.num_rows:
+            return
         names = tuple(name.lower() for name in people.column_names)
         known = self.digests.get(names, pa.array([], TEXT))
         self.digests[names] = pc.unique(pa.concat_arrays([known, self._digest(people, names)]))
@@ -37,6 +39,7 @@ class Forgotten:
         storage.write(self._path, json.dumps({"format": FORMAT, "salt": self._salt, "digests": digests}).encode())
 
     def among(self, rows: pa.Table) -> Mask:
+        rows = leaves(rows) if self.digests else rows
         masks = [
             pc.is_in(self._digest(rows, names), digests)
             for names, digests in self.digests.items()
@@ -48,12 +51,17 @@ class Forgotten:
         return rows if (mask := self.among(rows)) is None else scope.filter(rows, pc.invert(mask))
 
     def _digest(self, rows: pa.Table, names: Sequence[str]) -> pa.Array:
-        texts = {f"v{n}": _spelled(rows[require(rows.column_names, name)]) for n, name in enumerate(names)}
+        texts = {f"v{n}": spelled(rows[require(rows.column_names, name)]) for n, name in enumerate(names)}
         statement = f"select sha256($salt || json_array({', '.join(texts)})) from people"
         return whole(sql.query(statement, {"salt": self._salt}, people=pa.table(texts))[0])
 
 
-def _spelled(values: pa.ChunkedArray) -> pa.Array:
+def leaves(rows: pa.Table) -> pa.Table:
+    """With the fields of structs as columns of their own, by dotted name."""
+    return leaves(rows.flatten()) if any(map(pa.types.is_struct, rows.schema.types)) else rows
+
+
+def spelled(values: pa.ChunkedArray) -> pa.Array:
     """Alike before and after a column of whole numbers widens."""
     text = to_text(values)
     is_fraction = is_number(values.type) and not pa.types.is_integer(values.type)

@@ -17,7 +17,7 @@ from deltalake.transaction import AddAction, RemoveAction, create_table_with_add
 from levada.base.arrays import find
 from levada.base.errors import Conflict, Failure
 from levada.base.sql import CHUNK_ROWS
-from levada.tables.files import DataFile, spell
+from levada.tables.files import WRITTEN, DataFile, spell, times_written
 from levada.types.convert import convert
 from levada.types.merge import conform
 from levada.types.names import TEXT, plain
@@ -38,6 +38,7 @@ class Change(NamedTuple):
     replaces_all: bool = False
     memory: int | None = None
     """The SCD memory that goes with the new version; 0 if the table ceases to have one."""
+    changes_rows: bool = True
 
 
 class Snapshot:
@@ -118,18 +119,28 @@ class Snapshot:
                 holds.setdefault(pipeline, {}).update(dict.fromkeys(numbers, False))
         return holds
 
-    def read(self, file: DataFile, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    def read(self, file: DataFile, names: Sequence[str] | None = None, timed: bool = False) -> Iterator[pa.Table]:
+        """The file's rows. If `timed`, they have the column `WRITTEN` too."""
         schema = pa.schema(map(self.schema.field, self.schema.names if names is None else names))
         with pa.OSFile(bytes(self.path / file.path)) as content:
             parquet = pq.ParquetFile(content, coerce_int96_timestamp_unit="us")
             present = [n for n in parquet.schema_arrow.names if find(schema.names, n) and n not in self.partition_by]
+            times = times_written(file, parquet.metadata) if timed else None
             for batch in parquet.iter_batches(CHUNK_ROWS, columns=present):
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
                 for name, value in zip(self.partition_by, file.partition, strict=True):
                     columns[name] = pa.repeat(
                         convert(pa.array([value], TEXT), self.schema.field(name).type).values[0], len(batch)
                     )
-                yield conform(pa.table(columns or {"": pa.nulls(len(batch))}), schema)[0]
+                rows = conform(pa.table(columns or {"": pa.nulls(len(batch))}), schema)[0]
+                if times is not None:
+                    rows, times = rows.append_column(WRITTEN, times[: len(rows)]), times[len(rows) :]
+                yield rows
+
+    def read_whole(self, file: DataFile) -> pa.Table:
+        """For writing again."""
+        none = self.schema.append(pa.field(WRITTEN, pa.int64())).empty_table()
+        return pa.concat_tables([none, *self.read(file, timed=True)])
 
     def dataset(self) -> object | None:
         """For a query to scan."""
@@ -163,7 +174,7 @@ class Snapshot:
         def values(file: DataFile) -> dict[str, str | None]:
             return dict(zip(partition_by, file.partition, strict=True))
 
-        adds = [AddAction(f.path, f.size, values(f), f.modified, True, f.stats) for f in change.added]
+        adds = [AddAction(f.path, f.size, values(f), f.modified, change.changes_rows, f.stats) for f in change.added]
         with _translated(self.path):
             if self.delta is None:
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -178,11 +189,16 @@ class Snapshot:
                 alone = CommitProperties(max_commit_retries=0)
                 self.delta.alter.add_columns(Schema.from_arrow(pa.schema(new)).fields, commit_properties=alone)
             now = time.time_ns() // 10**6
-            removes = [RemoveAction(f.path, True, now, f.size, values(f)) for f in change.removed]
+            removes = [RemoveAction(f.path, change.changes_rows, now, f.size, values(f)) for f in change.removed]
             mode = "overwrite" if change.replaces_all else "append"
             self.delta.create_write_transaction(
                 [*adds, *removes], mode, schema, partition_by, commit_properties=properties
             )
+
+    def checkpoint(self) -> None:
+        assert self.delta
+        with _translated(self.path):
+            self.delta.create_checkpoint()
 
     def delete(self, condition: str) -> "Snapshot":
         """Deletes the matching rows in a commit of its own, and returns the table as it then is."""

@@ -12,7 +12,7 @@ from levada.base.errors import Failure
 from levada.base.threads import in_parallel
 from levada.kit.batch import Scope
 from levada.kit.rows import AT, Chunks, Errors, Spool
-from levada.tables.files import DataFile, unfit_for_folder, write_files
+from levada.tables.files import WRITTEN, DataFile, unfit_for_folder, write_files
 from levada.tables.forgotten import Forgotten
 from levada.tables.schema import evolve, new_column, only_adds, storable
 from levada.tables.snapshot import Change, Snapshot
@@ -91,9 +91,9 @@ def write(
 def rewrite(table: Snapshot, files: Iterable[DataFile], schema: pa.Schema, prefix: str, memory: int) -> list[DataFile]:
     """Stored rows in new files with wider types. Delta has no other way to change a column's type."""
     in_order = sorted(files, key=lambda file: file.modified)
-    chunks = in_parallel(
-        lambda rows: conform(rows, schema)[0], (rows for file in in_order for rows in table.read(file))
-    )
+    timed = schema.append(pa.field(WRITTEN, pa.int64()))
+    stored = (rows for file in in_order for rows in table.read(file, timed=True))
+    chunks = in_parallel(lambda rows: conform(rows, timed)[0], stored)
     return write(table, chunks, table.partition_by, f"{prefix}-old", memory)
 
 

@@ -28,6 +28,7 @@ class Shard(NamedTuple):
     """The file that holds them, in source order."""
     count_: int
     size: int
+    is_compressed: bool
     files: dict[str, int]
     """The table's files with the rows of these keys, and how many each has."""
     bounds: pa.Table
@@ -46,6 +47,10 @@ class Memory:
     """The run date of the last full load."""
     shards: list[Shard] = field(default_factory=list)
     truncates: pa.Table = field(default_factory=lambda: _NO_TRUNCATES)
+
+    @property
+    def rows(self) -> int:
+        return sum(sum(shard.files.values()) for shard in self.shards)
 
     def describes(self, table: Snapshot) -> bool:
         return {path for shard in self.shards for path in shard.files} == {file.path for file in table.files}
@@ -104,9 +109,9 @@ def read_events(table: Path, shard: Shard) -> pa.Table:
         raise _lost(table) from None
 
 
-def write_events(table: Path, name: str, events: pa.Table, compression: str | None) -> None:
+def write_events(table: Path, name: str, events: pa.Table, compress: bool) -> None:
     (table / FOLDER).mkdir(parents=True, exist_ok=True)
-    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    options = pa.ipc.IpcWriteOptions(compression="zstd" if compress else None, use_threads=False)
     with (
         pa.OSFile(bytes(table / FOLDER / name), "wb") as file,
         pa.ipc.new_file(file, events.schema, options=options) as out,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time
+from functools import cached_property
 from itertools import chain, pairwise
 from typing import NamedTuple
 
@@ -49,7 +50,12 @@ class Merge:
     """The events that make a range."""
     load: FullLoad | None = None
     replaces_all: bool = False
-    compression: str | None = None
+    compresses: bool = False
+
+    @cached_property
+    def is_intact(self) -> bool:
+        """Whether the table's files are still those of its ranges, and not what another tool has compacted them to."""
+        return self.memory.describes(self.table)
 
     def remembered(self, shard: Shard) -> pa.Table:
         return self.retyped(read_events(self.table.path, shard))
@@ -81,17 +87,20 @@ class Merge:
                 if not (file and held[file.path] == body.num_rows and self._holds(file, body)):
                     added.append(file := write_file(self.table.path, name, body, self.partition_by, partition))
                 files[file.path] = body.num_rows
-            if before and before.count_ == own_events.num_rows and read_events(self.table.path, before) == own_events:
-                name = before.events
-            else:
-                write_events(self.table.path, name := f"{name}.arrow", own_events, self.compression)
+            is_reusable = before and before.count_ == len(own_events) and before.is_compressed >= self.compresses
+            if before and is_reusable and read_events(self.table.path, before) == own_events:
+                shards.append(before._replace(files=files))
+                continue
+            write_events(self.table.path, name := f"{name}.arrow", own_events, self.compresses)
             key = [require(own_events.column_names, column) for column in rules.key]
-            bounds = own_events.select(key).take([0, own_events.num_rows - 1])
-            shards.append(Shard(name, own_events.num_rows, own_events.nbytes, files, bounds))
+            bounds = own_events.select(key).take([0, len(own_events) - 1])
+            shards.append(Shard(name, len(own_events), own_events.nbytes, self.compresses, files, bounds))
         return Merged(shards, added, unknown)
 
-    def change(self, shards: list[Shard], added: list[DataFile]) -> Change:
+    def change(self, results: Sequence[Merged]) -> Change:
         """Saves the memory, which counts only once the table's commit names it."""
+        shards = [shard for result in results for shard in result.shards]
+        added = [file for result in results for file in result.added]
         replace(self.memory, shards=shards, after=self.table.version).save(self.table.path)
         kept = {path for shard in shards for path in shard.files}
         removed = [] if self.replaces_all else [file for file in self.table.files if file.path not in kept]
@@ -159,9 +168,7 @@ def stage(
     count = sum(shard.count_ for shard in before.shards) + memory.arrivals - before.arrivals
     memory.arrivals += 1  # for the events that a full load implies
     merge.most = capacity(count, size + sum(shard.size for shard in before.shards), job.memory)
-    if not before.describes(table):  # another tool has compacted it
-        shards = [shard._replace(files={}) for shard in shards]
-    is_all = is_full or bool(wipes) or merge.replaces_all or rules != before.rules or not before.describes(table)
+    is_all = is_full or bool(wipes) or merge.replaces_all or rules != before.rules or not merge.is_intact
 
     def merged(task: tuple[int, Range]) -> Merged:
         number, part = task
@@ -172,7 +179,7 @@ def stage(
     results = list(in_parallel(merged, enumerate(deal(held, shards, rules.key, merge.most, scratch))))
     if unknown := sum(result.unknown for result in results):
         job.notice(f"{unknown:,} unchanged values are null until the event that holds them arrives")
-    return merge.change([s for result in results for s in result.shards], [f for r in results for f in r.added])
+    return merge.change(results)
 
 
 def _checked(table: Snapshot, rules: Rules, writer: str, is_full: bool) -> Memory:
