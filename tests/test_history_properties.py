@@ -50,4 +50,5 @@ def test_any_delivery_gives_the_ordered_fold(mode, random):
         if mode == "scd2":
             assert history(project, "v", "doc") == expected
         else:
-            assert project.rows(by="id") == [{"id": id, "v": v, "doc": doc} for id, _, to, v, doc in expected if to is None]
+            live = [{"id": id, "v": v, "doc": doc} for id, _, to, v, doc in expected if to is None]
+            assert project.rows(by="id") == live

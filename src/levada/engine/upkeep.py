@@ -15,6 +15,7 @@ from levada.calls.answers import discard_answers
 from levada.config.spec import PipelineSpec
 from levada.engine.side import side_tables
 from levada.engine.state import State
+from levada.kit.fields import seconds
 from levada.kit.job import Job
 from levada.tables import erase, upkeep
 from levada.tables.forgotten import Forgotten
@@ -43,7 +44,11 @@ class _Stage(NamedTuple):
         return [State(folder.parent, unquote(folder.name)) for folder in sorted(folders) if folder.exists()]
 
 
-def maintain(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], retain: float) -> list[Report]:
+def maintain(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], retain: str) -> list[Report]:
+    try:
+        period = seconds(retain)
+    except ValueError as error:
+        raise Invalid(f"--retain: {error}") from None
     reports: dict[Path, Report] = {}
     for stage in _stages(spec, job_for):
         for path in stage.tables:
@@ -53,7 +58,7 @@ def maintain(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], retain:
                 files = upkeep.stored_files(path)
                 with _if_idle(stage) as is_idle:
                     is_idle &= path == stage.table or stage.spec.rejects.path is None  # else others may write to it
-                    upkeep.delete(path, upkeep.unused(Snapshot(path), files, retain, is_idle), report, is_idle)
+                    upkeep.delete(path, upkeep.unused(Snapshot(path), files, period, is_idle), report, is_idle)
     return list(reports.values())
 
 
@@ -130,5 +135,7 @@ def _alone(stages: list[_Stage]) -> Iterator[None]:
         for path in sorted({path for stage in stages for path in stage.tables}):
             locks.enter_context(upkeep.taking_turns(path, job))
         for folder in sorted({state.folder for stage in stages for state in stage.states}):
-            locks.enter_context(storage.lock(folder / "lock", _PATIENCE, lambda: job.notice("waiting for a run to end")))
+            locks.enter_context(
+                storage.lock(folder / "lock", _PATIENCE, lambda: job.notice("waiting for a run to end"))
+            )
         yield

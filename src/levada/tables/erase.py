@@ -54,7 +54,9 @@ def erase_people(path: Path, condition: Condition, room: int, report: Report) ->
     return None
 
 
-def erase_rows(path: Path, among: Callable[[pa.Table], Mask], report: Report, reads: Sequence[str] | None = None) -> None:
+def erase_rows(
+    path: Path, among: Callable[[pa.Table], Mask], report: Report, reads: Sequence[str] | None = None
+) -> None:
     (table := Snapshot(path)).check_writable()
     prefix = upkeep.new_prefix()
 
@@ -80,9 +82,10 @@ def erase_past(path: Path, report: Report) -> None:
     if table.delta:
         # What the log told of restores and of the memory goes into a commit that names no file.
         undone = {name: [n for n, stands in own.items() if not stands] for name, own in table.batches().items()}
-        memory = recall(table)
-        table.commit(Change(table.schema, table.partition_by, memory=memory and memory.id), {}, {"undone": undone})
-        _cut_log(table := Snapshot(path))
+        id = memory.id if (memory := recall(table)) else None
+        table.commit(Change(table.schema, table.partition_by, memory=id), {}, {"undone": undone})
+        _cut_log(Snapshot(path))
+        table = Snapshot(path)
         unused = set(files) - {*table.by_path, *scd.files_in_use(table, float("inf"))}
     else:
         unused = set(upkeep.unused(table, files, 0, is_idle=True))

@@ -53,7 +53,9 @@ class Condition:
         """What the condition reads of each row, with nested fields by dotted name."""
         flat, paths = leaves(rows.select(self.columns(rows.schema))), [".".join(p).lower() + "." for p in self._paths]
         names = {name: f"{name.lower()}." for name in flat.column_names}
-        return flat.select([n for n, own in names.items() if any(own.startswith(p) or p.startswith(own) for p in paths)])
+        return flat.select(
+            [n for n, own in names.items() if any(own.startswith(p) or p.startswith(own) for p in paths)]
+        )
 
     def named(self, schema: pa.Schema) -> pa.Table:
         """Rows made of the condition's own constants that meet it: people who may not have arrived yet."""
@@ -97,7 +99,7 @@ def mentioning(texts: pa.Array, people: Iterable[pa.Table]) -> Mask:
         tests = []
         for number, name in enumerate(group.column_names):
             label = f"""'(?i:"' || regexp_escape({sql.literal(name.rpartition(".")[2])}) || ')\\\\*"\\s*:\\s*'"""
-            value = f"to_json(v{number})::varchar[2:-2]"
+            value = f"(to_json(v{number})::varchar)[2:-2]"
             start = f"""if(regexp_matches(doc, {label}), {label} || '\\\\*"?', '(^|\\\\[nt]|[^\\w.@-])')"""
             exact = f"regexp_matches(doc, {start} || regexp_escape({value}) || '(\\.0+)?($|[^\\w.@-])')"
             tests.append(f"case when contains(doc, {value}) then {exact} end")

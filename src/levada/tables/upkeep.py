@@ -83,7 +83,7 @@ def _compacted(table: Snapshot, memory: int) -> Change | None:
     def groups() -> Iterator[list[tuple[DataFile, pa.Table]]]:
         small = sorted((f for f in table.files if f.size < _SMALL), key=lambda f: (repr(f.partition), f.modified))
         for _, members in groupby(small, lambda file: file.partition):
-            files, group, size = list(members), [], 0
+            files, group, size = list(members), list[tuple[DataFile, pa.Table]](), 0
             for file, rows in in_parallel(whole_file, files if len(files) > 1 else ()):
                 if size + rows.nbytes > room:
                     yield group

@@ -103,7 +103,9 @@ def _versions(events: pa.Table, rules: Rules) -> pa.Table:
     changed = pc.and_not(ev.starts(events, rules.track or ev.values(events)), gone)
     begins = pc.or_(pc.or_(first, changed), ev.starts(events, [GONE]))
     first, live = first.filter(begins), pc.invert(gone.filter(begins))
-    valid_from = _never_backwards(whole(events[TIME]).filter(begins), first)
+    times = whole(events[TIME]).filter(begins)
+    times = pc.if_else(pc.and_not(first, live), pc.min(times), times)  # a delete of nothing holds up no version
+    valid_from = _never_backwards(times, first)
     is_current = ev.ends(first)
     valid_to = pc.if_else(is_current, None, ev.following(valid_from))
     rows = events.select(ev.values(events)).filter(pc.and_not(ev.ends(begins), gone))
