@@ -56,7 +56,9 @@ class Case:
         assert self.served[-1]["count"] == self.rows, self.served
         got = pa.table(DeltaTable(self.home / table).scan()).select(["id", "name", "city", "lat"]).to_pydict()
         # Daft's jq leaves the quotes on a string.
-        rows = sorted((n, name.strip('"'), city.strip('"'), lat) for n, name, city, lat in zip(*got.values(), strict=True))
+        rows = sorted(
+            (n, name.strip('"'), city.strip('"'), lat) for n, name, city, lat in zip(*got.values(), strict=True)
+        )
         assert rows == [(n, f"Company {n}", f"City {n % 100}", n % 90 + 0.25) for n in range(self.rows)]
         return timing
 
@@ -75,7 +77,9 @@ def slow(url):
     case = Case("slow", url, 100_000, "concurrency: 1000", "wait: 100")
     seconds = compare("100,000 GETs of 100 ms, 1,000 in flight", {"Levada": case.levada}, rounds=1)["Levada"].seconds
     at_provider = case.rows / case.served[0]["seconds"]
-    print(f"  of 10,000 a second: {at_provider:,.0f} at the provider, {case.rows / seconds:,.0f} over the whole process")
+    print(
+        f"  of 10,000 a second: {at_provider:,.0f} at the provider, {case.rows / seconds:,.0f} over the whole process"
+    )
 
 
 def large(url):

@@ -1,8 +1,10 @@
 """The `gets` case of enrich.py with Daft's `download`."""
 
 import sys
+
 import daft
-from daft import col, functions as f
+from daft import col
+from daft import functions as f
 
 rows = daft.read_csv("in.csv")
 rows = rows.with_column("body", f.download(f.format(sys.argv[1] + "/items/{}", col("id")), max_connections=100))

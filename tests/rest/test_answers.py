@@ -44,19 +44,21 @@ def test_a_killed_process_keeps_its_answers(project, api):
 
 def test_nothing_is_sent_once_a_later_step_has_failed(project, api):
     project.pipeline(ask(), {"drop": "nothing"}, resources=api.resources())
-    drop(project, "a", *range(20_000))
-    api.answer = lambda asked: time.sleep(0.05) if int(asked.q) > 4200 else 1
+    drop(project, "a", *range(9000))
+    api.answer = lambda asked: time.sleep(0.05) if int(asked.q) > 4100 else 1
     project.failure()
     sent = len(api.asked)
     time.sleep(0.2)
-    assert len(api.asked) == sent < 20_000
+    assert len(api.asked) == sent < 9000
 
 
 def test_the_cache_expires_and_holds_no_failure(project, api):
     api.answer = lambda asked: Says(400) if asked.q == "bad" else 1
     for name, cache, requests in [("a", "1d", 2), ("b", "1d", 1), ("c", "1ms", 2)]:
         drop(project, name, "good", "bad", "bad")
-        assert project.pipeline(ask(), resources=api.resources(cache=cache)).run().resources["api"]["requests"] == requests
+        assert (
+            project.pipeline(ask(), resources=api.resources(cache=cache)).run().resources["api"]["requests"] == requests
+        )
 
 
 def test_a_stored_answer_is_judged_by_the_present_status(project, api):

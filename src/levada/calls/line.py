@@ -234,7 +234,8 @@ class Line:
             or self._doubts >= (_OUTAGE if has_worked else _OUTAGE_FROM_THE_START)
             or (is_last and fault.sign == "busy" and not self._answered)
         ):
-            raise Failure(f"`{self._service.name}` seems to be down ({fault.reason}); run again when it is back")
+            hint = "" if fault.sign == "unreachable" else ". If it is up, these rows are at fault; leave them out"
+            raise Failure(f"`{self._service.name}` seems to be down ({fault.reason}); run again when it is back{hint}")
 
 
 def _allow_connections(count: int) -> None:

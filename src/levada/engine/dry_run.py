@@ -2,13 +2,16 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 from levada.base import sql
 from levada.base.errors import Failure, Invalid
 from levada.config.spec import PipelineSpec
 from levada.engine.flow import Flow
+from levada.engine.privacy import discreet
 from levada.engine.protocol import Protocol
+from levada.engine.run import describe
 from levada.kit.batch import Batch
 from levada.kit.components import Resource
 from levada.kit.job import Job
@@ -39,19 +42,22 @@ def dry_run(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job]) -> list[
     if not spec.source and not spec.stages:
         raise Invalid("the pipeline has no `source`; add one, or give --input")
     forecasts: list[Forecast] = []
-    for stage in spec.pipelines():
-        job, forecast = replace(job_for(stage), resources=Resources(dry=True)), Forecast(stage.name)
+    for number, stage in enumerate(spec.pipelines(), 1):
+        forecasts.append(forecast := Forecast(stage.name))
+        if number > 1 and not _asking(stage):
+            continue
+        job = replace(job_for(stage), resources=Resources(dry=True))
+        private = any(step.action.anonymizes for later in spec.stages[number:] for step in later.steps)
         sql.limit_memory(job.memory * 3 // 10)
-        if forecasts and _asking(stage):
+        if number > 1:
             forecast.uncounted.append("what the stages before this one would write is not counted")
         try:
             with job.resources:
-                _Rehearsal(stage, job, Summary(stage.name)).count(forecast)
+                _Rehearsal(stage, job, Summary(stage.name), private).count(forecast)
         except Failure as failure:
-            if not forecasts:
+            if number == 1:
                 raise
-            forecast.uncounted += [str(failure)] if _asking(stage) else []  # its source may be yet to come
-        forecasts.append(forecast)
+            forecast.uncounted.append(describe(failure))  # its source may be yet to come
     return forecasts
 
 
@@ -71,14 +77,16 @@ class _Rehearsal(Protocol):
     def count(self, forecast: Forecast) -> None:
         asking, resources = _asking(self._spec), self._job.resources
         self.state.read_only = True
-        position = self._position()
-        memory, number, names = position.memory, position.last.number, list[str]()
-        for covers, job in self._plans(position.last, memory):
-            batch = Batch(job, number := number + 1)
-            flow = Flow(self._spec.steps, batch, self._target if self._spec.checks_sink else None)
-            delivery = self._source.read(covers, memory, flow.source_scope)
-            deque(flow.run(_counted(delivery.chunks, forecast), max(asking, default=-1) + 1), maxlen=0)
-            memory.update(delivery.memory)
+        position, spec = self._position(), self._spec
+        memory, names = dict(position.memory), list[str]()
+        for number, (covers, job) in enumerate(self._plans(position.last, memory), position.last.number + 1):
+            batch = Batch(job, number)
+            batch.memory, target = memory, self._target if spec.checks_sink else None
+            flow = Flow(spec.steps, batch, target, spec.sink.merge_key(), self._private)
+            with discreet("the source") if flow.source_scope.private else nullcontext():
+                delivery = self._source.read(covers, memory, flow.source_scope)
+                deque(flow.run(_counted(delivery.chunks, forecast), max(asking, default=-1) + 1), maxlen=0)
+            memory |= delivery.memory | batch.learned
             names = flow._names
         waiting = 0
         for place, resource in asking.items():

@@ -80,7 +80,9 @@ class Rest(Step):
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
         is_batched = self.resource.batch_size > 1 or self.split or self.match
         pairing = Pairing(self.split or JsonPath("$"), self.match) if is_batched else None
-        for rows, answers in Fetcher(self.resource, self._blueprint(), self.status, pairing, scope).run(chunks):
+        blueprint = self._blueprint()
+        complete = (scope.known(rows, blueprint.reads(rows, list(self.match))) for rows in chunks)
+        for rows, answers in Fetcher(self.resource, blueprint, self.status, pairing, scope).run(complete):
             yield self._answered(rows, answers, scope)
 
     def writes(self) -> list[str]:

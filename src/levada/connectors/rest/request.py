@@ -195,11 +195,14 @@ class Blueprint(NamedTuple):
     def parts(self) -> list[Part]:
         return list(parts([self.path, self.query, self.headers, self.body, self.form]))
 
+    def reads(self, table: pa.Table, also: Sequence[str]) -> list[str]:
+        """The columns that the templates read, as they spell them."""
+        used = self.parts()
+        names = visible(table).column_names if any(part.sees_all for part in used) else []
+        return list(dict.fromkeys([*names, *also, *sorted(name for part in used for name in part.columns)]))
+
     def rows(self, table: pa.Table, also: Sequence[str]) -> list[Row]:
-        """The columns that the templates read, under the names that they use, as Python values."""
-        table, used = visible(table), self.parts()
-        names = table.column_names if any(part.sees_all for part in used) else []
-        names = list(dict.fromkeys([*names, *also, *sorted(name for part in used for name in part.columns)]))
+        names = self.reads(table, also)
         columns = [_objects(table[require(table.column_names, name)]) for name in names]
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)] or [{}] * len(table)
 
