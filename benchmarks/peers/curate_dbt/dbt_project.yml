@@ -1,0 +1,3 @@
+name: curate
+profile: curate
+flags: {send_anonymous_usage_stats: false}

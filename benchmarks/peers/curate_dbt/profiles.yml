@@ -1,0 +1,4 @@
+curate:
+  target: local
+  outputs:
+    local: {type: duckdb, path: dbt.duckdb}
