@@ -202,6 +202,7 @@ def test_all_mistakes_are_named_in_the_file_that_holds_them(project, atlas):
         ("name: atlas", "name: atlass", "did you mean `atlas`?"),
         ("rest@v1", "rest@v2", "unknown action `rest@v2`"),
         ("      resource_name: atlas\n", "", "pipeline.yaml:16:7: the option `resource_name` is required"),
+        ("      type: rest@v1\n", "", "pipeline.yaml:14:5: an action needs a `type`"),
         ("- Town", "- Towns", "no step produces the signal `Towns`; did you mean `Town`?"),
         ("  steps:", " steps:", "pipeline.yaml:7:2: `steps` must line up with `input_schema`"),
     ],

@@ -112,6 +112,7 @@ SPELLINGS = {
     },
     "postal_address": {
         "  221B  Baker St\r\nLondon ,NW1 6XE,, ": "221B Baker St, London, NW1 6XE",
+        "1\tQuay St\0\0": "1 Quay St",
         "東京都千代田区1-1": "東京都千代田区1-1",
         **dict.fromkeys(["N/A", ", ,", "-"]),
     },

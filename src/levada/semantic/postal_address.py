@@ -7,6 +7,7 @@ _PLACEHOLDERS = {"n/a", "n.a.", "na", "none", "null", "nan", "unknown", "undefin
 
 
 def normalise(text: str) -> str | None:
-    parts = (" ".join(part.split()) for part in re.split(r"[,\r\n]", unicodedata.normalize("NFC", text)))
+    lines = re.split(r"[,\r\n]", unicodedata.normalize("NFC", text))
+    parts = (re.sub(r"[\s\x00-\x1f]+", " ", line).strip() for line in lines)
     address = ", ".join(filter(None, parts))
     return address if any(map(str.isalnum, address)) and address.lower() not in _PLACEHOLDERS else None

@@ -53,7 +53,7 @@ class Steps:
         self._from_answers: list[str] = []
         self._normalise(variant)
         for step in variant.steps:
-            if not self._add(parsed(Step, step, problems)):
+            if not self._add(step):
                 self._columns.append(columns.UNKNOWN)
 
     @property
@@ -85,9 +85,9 @@ class Steps:
         countries = (name for name, kind in types.items() if kind == "country_code")
         self._steps += [{"cast": types}, {"derive": {n: f"replace({sql.name(n)}, 'gb', 'uk')" for n in countries}}]
 
-    def _add(self, step: Step | None) -> bool:
+    def _add(self, data: Any) -> bool:
         """Whether it is known what the step does to the columns."""
-        if step is None:
+        if (step := parsed(Step, data, self._problems)) is None:
             return False
         kind, named = step.action.get("type"), given(name=step.name or None)
         if str(kind).lower() in ("rest", "rest@v1"):
@@ -96,7 +96,8 @@ class Steps:
             return self._duckdb(parsed(DuckDbAction, step.action, self._problems), named)
         hint = suggest(str(kind), ["rest@v1", "duckdb@v1"])
         self._note(
-            f"unknown action `{kind}`; {hint}" if kind else f"an action needs a `type`; {hint}", kind or step.name
+            f"unknown action `{kind}`; {hint}" if kind else f"an action needs a `type`; {hint}",
+            next(iter(data)) if position(kind) is None else kind,
         )
         return False
 
