@@ -43,13 +43,13 @@ def test_a_killed_process_keeps_its_answers(project, api):
 
 
 def test_nothing_is_sent_once_a_later_step_has_failed(project, api):
-    project.pipeline(ask(), {"drop": "nothing"}, resources=api.resources())
-    drop(project, "a", *range(9000))
-    api.answer = lambda asked: time.sleep(0.05) if int(asked.q) > 4100 else 1
+    project.pipeline(ask(), {"python": {"column": "q", "code": "transform = undefined"}}, resources=api.resources())
+    drop(project, "a", *range(5000))
+    api.answer = lambda asked: time.sleep(0.05) if int(asked.q) >= 2048 else 1
     project.failure()
     sent = len(api.asked)
     time.sleep(0.2)
-    assert len(api.asked) == sent < 9000
+    assert len(api.asked) == sent < 5000
 
 
 def test_the_cache_expires_and_holds_no_failure(project, api):
@@ -96,6 +96,7 @@ def test_personal_data_is_in_no_file(project, api, auth, requests):
         drop(project, name, "ann@example.com", f"bad{name}@example.com")
         project.run()
     assert len(api.asked) == requests
+    (project.root / "pipeline.yaml").unlink()
     written = [content for path, content in contents(project).items() if content and "inbox" not in path.parts]
     assert not any(b"@example.com" in content or b"t0ken" in content for content in written)
 

@@ -68,7 +68,7 @@ def test_tokens_that_never_work_fail_the_run(api):
         api.process(list(range(100)), auth=auth)
     assert len(issued) == 2
     api.answer = lambda asked: Says(401, {"error": "invalid_client"})
-    with pytest.raises(Failure, match="no token .HTTP 401, invalid_client"):
+    with pytest.raises(Failure, match=r"no token \(HTTP 401, invalid_client"):
         api.process(["a"], auth=auth)
 
 

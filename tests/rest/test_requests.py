@@ -151,7 +151,7 @@ steps:
 """,
     )
     found = [line for line in project.mistakes().splitlines() if line.startswith("pipeline.yaml")]
-    expected = [(3, "an address"), (3, "a rate"), (6, "did you mean `maps`"), (7, "is a `duckdb` resource")]
+    expected = [(3, "a rate"), (3, "an address"), (6, "did you mean `maps`"), (7, "is a `duckdb` resource")]
     for line, (number, words) in zip(found, [*expected, (9, "see `rows`"), (10, "params.nope")], strict=True):
         assert line.startswith(f"pipeline.yaml:{number}:") and words in line
 

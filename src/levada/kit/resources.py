@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -53,10 +53,10 @@ class Resources:
         self.usage = defaultdict[str, Usage](Usage)
         self.withheld = Counter[str]()
         """In a dry run: how many rows went no further, by the step whose answer they lack."""
-        self._open: dict[Hashable, Any] = {}
+        self._open: dict[object, Any] = {}
         self._first, self._rest, self._lock = ExitStack(), ExitStack(), threading.RLock()
 
-    def shared(self, key: Hashable, opener: Callable[[], AbstractContextManager[T]], first_to_close: bool = False) -> T:
+    def shared(self, key: object, opener: Callable[[], AbstractContextManager[T]], first_to_close: bool = False) -> T:
         """Such as a pool of connections: opened by the first step that asks, and the same for those that follow."""
         with self._lock:
             if key not in self._open:

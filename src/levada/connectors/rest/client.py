@@ -1,6 +1,5 @@
 """One try of one request: credentials, the limit on size, and where a redirect may lead."""
 
-from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 from urllib.parse import unquote_plus, urlencode
@@ -81,7 +80,7 @@ class Client:
             request = request._replace(method="GET", body=None)
         if url.origin_ascii == self._origin:
             return request._replace(url=str(url))
-        if url.host_str not in map(str.lower, self._resource.redirect_hosts):
+        if url.host_str not in {host.lower() for host in self._resource.redirect_hosts}:
             reason = "the answer redirects to another host; correct `base_url`, or name it in `redirect_hosts`"
             raise Refused(reason, url.origin_ascii)
         if request.body is not None or secrets.hide(str(url)) != str(url):
@@ -126,6 +125,5 @@ def _is_distinctive(secret: str) -> bool:
 
 def _cause(error: exceptions.RequestError) -> str:
     """The innermost cause, since the outer ones quote the address."""
-    with suppress(LookupError, TypeError):
-        return secrets.hide(error.details["causes"][-1]["message"])
-    return type(error).__name__
+    causes = error.details["causes"] or []
+    return secrets.hide(causes[-1]["message"]) if len(causes) > 1 else type(error).__name__
