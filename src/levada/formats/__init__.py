@@ -12,6 +12,7 @@ _EXTENSIONS = {
     "parquet": ("parquet", "parq", "pq"),
     "orc": ("orc",),
     "avro": ("avro",),
+    "protobuf": ("pb", "binpb", "protobuf"),
     "excel": ("xlsx", "xlsm", "xlsb", "xls", "ods"),
 }
 _FORMATS = {f".{extension}": name for name, extensions in _EXTENSIONS.items() for extension in extensions}

@@ -58,6 +58,8 @@ class Input:
 
     @property
     def format(self) -> str | None:
+        if self.options.proto:
+            return "protobuf"
         if self.options.format is None and codec_of(self.path.name) == "zip":
             with zipfile.ZipFile(self.path) as archive:
                 return format_of(_only_member(archive))

@@ -1,13 +1,19 @@
 """The options that say how files are read."""
 
 import codecs
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from levada.kit.fields import ColumnType, Names
-from levada.kit.options import Options
+from levada.kit.fields import ColumnType, Location, Names, listed
+from levada.kit.options import Mistake, Options
 from levada.types.reading import Reading
+
+if TYPE_CHECKING:
+    from levada.formats.protobuf.decoder import Decoder
 
 
 def _character(text: str) -> str:
@@ -34,8 +40,8 @@ Character = Annotated[str, AfterValidator(_character)]
 
 
 class ReaderOptions(Options):
-    format: Literal["csv", "tsv", "json", "ndjson", "jsonl", "parquet", "orc", "avro", "excel"] | None = Field(
-        None, description="Default: by each file's extension."
+    format: Literal["csv", "tsv", "json", "ndjson", "jsonl", "parquet", "orc", "avro", "protobuf", "excel"] | None = (
+        Field(None, description="Default: by each file's extension.")
     )
     columns: dict[str, ColumnType] = Field({}, description="Types for the columns that should not be inferred.")
     delimiter: Character | None = Field(None, description="Default: detected among comma, semicolon, tab and `|`.")
@@ -54,6 +60,39 @@ class ReaderOptions(Options):
     decimal: Literal[".", ","] | None = Field(None, description="The decimal mark, where a file does not settle it.")
     sheet: str | None = Field(None, description="A workbook's sheet, by name. Default: the one that holds a table.")
     nulls: Names = Field([], description="What stands for null in CSV and Excel besides an empty cell, such as `NA`.")
+    proto: Location | None = Field(None, description="For protobuf: a `.proto` file or a descriptor set.")
+    proto_paths: Annotated[list[Location], BeforeValidator(listed, json_schema_input_type=str | list[str])] = Field(
+        [], description="The folders that its imports start from, besides its own."
+    )
+    message: str | None = Field(None, description="The protobuf message that the files hold. Default: the only one.")
+    framing: Literal["delimited", "single"] = Field(
+        "delimited", description="Whether a file holds many messages, each after its length as a varint, or one."
+    )
+
+    def mistakes(self) -> Iterator[Mistake]:
+        if self.proto is None:
+            if self.format == "protobuf":
+                yield Mistake("protobuf needs `proto`: a .proto file or a descriptor set", "format")
+            for option in sorted({"proto_paths", "message", "framing"} & self.model_fields_set):
+                yield Mistake(f"`{option}` needs `proto`", option)
+        elif self.format not in (None, "protobuf"):
+            yield Mistake(f"`proto` describes protobuf, and the format is {self.format}", "proto")
+        elif not all(map(find_spec, ("ptars", "grpc_tools"))):
+            yield Mistake("reading protobuf needs an extra: pip install 'levada[protobuf]'", "proto")
+        else:
+            try:
+                _ = self.decoder
+            except Mistake as mistake:
+                yield mistake
+
+    @cached_property
+    def decoder(self) -> "Decoder":
+        from levada.formats.protobuf.decoder import Decoder
+        from levada.formats.protobuf.schema import describe
+
+        assert self.proto
+        path, *folders = (place.beside(place.text) for place in (self.proto, *self.proto_paths))
+        return Decoder(describe(path, self.message, folders))
 
     @property
     def reading(self) -> Reading:
