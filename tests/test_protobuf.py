@@ -71,7 +71,7 @@ FIELDS = {
     "at": ("timestamptz", None, {"seconds": 253402300799, "nanos": 1000}, datetime(9999, 12, 31, 23, 59, 59, 1, UTC)),
     "took": ("decimal(21,9)", None, {"seconds": -90, "nanos": -1}, Decimal("-90.000000001")),
     "wrapped": ("bigint", None, {}, 0),
-    "extra": ("json", None, {"a": [1, None]}, '{"a":[1,null]}'),
+    "extra": ("json", None, {"a": [1.5, None]}, '{"a":[1.5,null]}'),
     "anything": ('struct("type_url" text, "value" blob)', None, {"type_url": "x/y", "value": b"1"}),
     "nothing": ("json", None, {}, "{}"),
     "mask": ('struct("paths" text[])', None, {"paths": ["a.b"]}),
