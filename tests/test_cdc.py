@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from project import counts, ndjson
 
 import levada
-from levada.steps.cdc import debezium
+from levada.steps.cdc import layout
 
 CDC = {"cdc": "debezium"}
 SCD1 = {"mode": "scd1", "key": "id"}
@@ -212,7 +212,7 @@ def test_parsing_once_gives_what_parsing_level_by_level_gives(changes, compact):
     pipeline = levada.Pipeline(steps=[{"cdc": {"column": "value"}}])
     quickly = pipeline.apply(texts).to_pylist()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(debezium, "_at_once", lambda *_: None)
+        patch.setattr(layout, "parse_once", lambda *_: None)
         assert pipeline.apply(texts).to_pylist() == quickly
 
 
@@ -364,3 +364,12 @@ def test_a_step_that_would_lose_deletes_fails(project, step, message):
         "inbox/a.json", ndjson(event("c", 1, id=1, v="a"), event("d", 2, id=1))
     )
     assert message in project.failure()
+
+
+@pytest.mark.parametrize(("values", "expected"), [([1, 2.5], [1, 2.5]), ([1, "a"], ["1", "a"]), (["a", 1], ["a", "1"])])
+def test_the_first_chunk_does_not_decide_a_type(project, monkeypatch, values, expected):
+    monkeypatch.setattr("levada.formats.intake.gathered", iter)
+    for n, value in enumerate(values, 1):
+        project.write(f"inbox/{n}.json", ndjson(event("c", n, id=n, v=value)))
+    project.pipeline(CDC).run()
+    assert project.column("v") == expected

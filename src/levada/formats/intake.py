@@ -233,4 +233,4 @@ def from_note(note: str | None) -> pa.Schema:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", name).lower()
+    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])", "", name).lower()

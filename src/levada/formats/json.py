@@ -36,9 +36,9 @@ def read(source: Input) -> Tasks:
         cut = line_end(block)
         check_length(len(rest := block[cut:]))
         if cut:
-            yield partial(_piece, block[:cut], source)
+            yield partial(_piece, block, cut, source)
     if rest:
-        yield partial(_piece, rest + b"\n", source)
+        yield partial(_piece, rest + b"\n", len(rest) + 1, source)
 
 
 def _is_lines(head: bytes) -> bool:
@@ -58,9 +58,9 @@ def _is_record(line: bytes) -> bool:
     return True
 
 
-def _piece(block: bytes, source: Input) -> Piece:
+def _piece(block: bytes, end: int, source: Input) -> Piece:
     if b"\r" in block:
-        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        block = block[:end].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         lines = _split(block)
     except pa.ArrowInvalid:
@@ -75,6 +75,8 @@ def _piece(block: bytes, source: Input) -> Piece:
 def _split(block: bytes) -> pa.Array:
     """The lines, each with its line end, in place. Arrow's own splitting takes ten times as long."""
     ends = array("i", accumulate(map(len, io.BytesIO(block)), initial=0))
+    if not block.endswith(b"\n"):  # the next block has the unfinished line
+        ends.pop()
     lines = pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(block))
     lines.validate(full=True)
     return lines

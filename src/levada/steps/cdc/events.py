@@ -1,7 +1,6 @@
 """What every format's messages come down to. A message or a part of it is a struct, JSON, or text that holds JSON."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -34,6 +33,8 @@ class Events(NamedTuple):
     messages: pa.Array | None = None
     """Which message each event is from, if a message may hold several."""
     flattened: bool = False
+    presumed: bool = False
+    """Whether the rows' text and integers are JSON values that were taken as such early, and not typed by anyone."""
 
 
 class Record:
@@ -58,7 +59,7 @@ class Record:
     def has(self, *names: str) -> pa.Array:
         """Where any of these fields has a value."""
         result = pa.repeat(False, len(self.values))
-        for name in names:
+        for name in filter(self.fields.__contains__, names):
             result = pc.or_(result, self[name].is_valid())
         return result
 
@@ -67,14 +68,7 @@ class Record:
         return first(TEXT, *(to_text(self[name]) for name in names))
 
     def number(self, *names: str) -> pa.Array:
-        return first(pa.int64(), *(_whole_numbers(self[name]) for name in names))
-
-
-def _whole_numbers(values: pa.Array) -> pa.Array:
-    if values.type == TEXT:
-        with suppress(pa.ArrowInvalid):
-            return values.cast(pa.int64())
-    return convert(values, pa.int64()).values
+        return first(pa.int64(), *(convert(self[name], pa.int64()).values for name in names))
 
 
 def first(kind: pa.DataType, *choices: pa.Array) -> pa.Array:
@@ -90,6 +84,8 @@ def pick(mask: Mask, chosen: pa.Array, others: pa.Array) -> pa.Array:
     chosen, others = convert(chosen, kind).values, convert(others, kind).values
     if kind == JSON:
         return json.as_json(pc.if_else(mask, chosen.storage, others.storage))
+    if not pa.types.is_nested(kind):
+        return pc.if_else(mask, chosen, others)
     return pa.concat_arrays([others, chosen]).take(pc.add(pa.arange(0, len(mask)), pc.if_else(mask, len(mask), 0)))
 
 
@@ -110,6 +106,7 @@ def dotted(*parts: pa.Array) -> pa.Array:
     """Such as `shop.public.orders`, or null without the last part."""
     if parts[-1].null_count == len(parts[-1]):
         return parts[-1]
+    parts = tuple(part for part in parts if part.null_count < len(part))
     return only(
         parts[-1].is_valid(),
         pc.binary_join_element_wise(*parts[:-1], parts[-1].fill_null(""), ".", null_handling="skip"),

@@ -1,7 +1,7 @@
 """From events to rows. It touches nothing, so that a source may do it before it knows which of its files count."""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from hashlib import md5
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from levada.steps.cdc import Cdc
 
 TABLE, PROBLEM, MESSAGE, _PLACE = "_levada_table", "_levada_problem", "_levada_message", "_levada_place"
-OURS = (*changes.TYPES, AT, TABLE, PROBLEM, MESSAGE, _PLACE, "_levada_row")
+PRESUMED = "_levada_presumed"
+OURS = (*changes.TYPES, AT, PRESUMED, TABLE, PROBLEM, MESSAGE, _PLACE, "_levada_row")
 
 _WORDS = {
     changes.CREATE: ("i", "insert", "create"),
@@ -45,8 +46,13 @@ def open_messages(step: "Cdc", scope: Scope, chunk: pa.Table) -> pa.Table:
     events = _read(step, messages)
     if events.messages is not None:
         origins = origins.take(events.messages)
-    op = pc.if_else(_for_each(events.table, lambda name: not step.wants(name)).fill_null(False), NO_CHANGE, events.op)
-    creates, updates, deletes = (pc.is_in(op, pa.array(list(some))) for some in ("cru", "u", "d"))
+    tables = only(pc.not_equal(events.op, NO_CHANGE).fill_null(False), events.table).dictionary_encode()
+    unwanted = pa.array([not step.wants(name) for name in tables.dictionary.to_pylist()], pa.bool_())
+    op = pick(where(unwanted.take(tables.indices)), pa.repeat(NO_CHANGE, len(tables)), events.op)
+    ops = op.dictionary_encode()
+    creates, updates, deletes = (
+        pc.is_in(ops.dictionary, pa.array(list(some))).take(ops.indices).fill_null(False) for some in ("cru", "u", "d")
+    )
     after = Record(only(creates, events.after))
     key = _key(step, scope, events, after)
     before = Record(only(pc.or_(deletes, updates) if key else deletes, events.before))
@@ -65,7 +71,7 @@ def open_messages(step: "Cdc", scope: Scope, chunk: pa.Table) -> pa.Table:
         changes.SUBPOSITION: events.subposition,
         changes.TIME: events.time,
         AT: origins,
-        TABLE: only(pc.not_equal(events.op, NO_CHANGE).fill_null(False), events.table).dictionary_encode(),
+        TABLE: tables,
         PROBLEM: problem,
         _PLACE: pa.arange(0, len(op)),
     }
@@ -79,7 +85,7 @@ def open_messages(step: "Cdc", scope: Scope, chunk: pa.Table) -> pa.Table:
     if faulty.null_count < len(faulty):
         faulty = faulty if events.messages is None else events.messages.take(faulty)
         rows = rows.append_column(MESSAGE, pc.ascii_rtrim_whitespace(to_text(messages.take(faulty))))
-    return rows.drop_columns(_PLACE)
+    return (rows.append_column(PRESUMED, pa.nulls(rows.num_rows)) if events.presumed else rows).drop_columns(_PLACE)
 
 
 def _messages(step: "Cdc", chunk: pa.Table) -> pa.Array:
@@ -128,11 +134,6 @@ def _with_time(step: "Cdc", rows: pa.Table) -> pa.Table:
     return put(
         put(rows, changes.TIME, times), PROBLEM, _noted(whole(rows[PROBLEM]), lost, f"`{step.time}` is not a time")
     )
-
-
-def _for_each(values: pa.Array, test: Callable[[str], bool]) -> pa.Array:
-    distinct = values.dictionary_encode()
-    return pa.array(map(test, distinct.dictionary.to_pylist()), pa.bool_()).take(distinct.indices)
 
 
 def _noted(problems: pa.Array, mask: Mask, reason: str) -> pa.Array:
@@ -196,15 +197,15 @@ def _with_unchanged(step: "Cdc", rows: pa.Table, columns: list[str]) -> pa.Table
         values = whole(rows[name])
         if values.type in (TEXT, pa.binary()):
             texts = [text for text in map(loads, _spellings(step.placeholder).to_pylist()) if isinstance(text, str)]
-            mask = where(pc.is_in(values, pa.array(texts).cast(values.type)))
+            spellings = pa.array(texts).cast(values.type)
         elif values.type == JSON or pa.types.is_nested(values.type):
-            text = values.storage if values.type == JSON else json.encode_values(values)
-            is_long = (pc.max(pc.binary_length(text)).as_py() or 0) >= len(step.placeholder) + 2
-            mask = where(pc.is_in(text, _spellings(step.placeholder))) if is_long else None
+            values = values.storage if values.type == JSON else json.encode_values(values)
+            spellings = _spellings(step.placeholder)
         else:
             continue
-        if mask is not None:
-            rows = changes.mark_unchanged(put(rows, name, blank(values, mask)), name, mask)
+        is_long = (pc.max(pc.binary_length(values)).as_py() or 0) >= len(step.placeholder)
+        if is_long and (mask := where(pc.is_in(values, spellings))) is not None:
+            rows = changes.mark_unchanged(put(rows, name, blank(whole(rows[name]), mask)), name, mask)
     return rows
 
 
@@ -229,6 +230,8 @@ def _decoded(step: "Cdc", scope: Scope, rows: pa.Table, schemas: pa.Array) -> pa
             part = put(part, name, values)
         return part
 
+    if schemas.null_count == len(schemas):
+        return decode(rows, None)
     distinct = schemas.dictionary_encode()
     places = distinct.indices.fill_null(-1)
     # A message without a row has no say, or its nulls would make the columns JSON again.
