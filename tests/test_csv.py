@@ -75,6 +75,8 @@ def test_a_saved_file_gives_the_clean_result(project, how):
         (["1", "1" * 40], ["1", "1" * 40]),
         (["12E3", "5E1"], ["12E3", "5E1"]),
         (["555 123 456", "555 123 457"], ["555 123 456", "555 123 457"]),
+        (["10.100.200.123", "192.168.100.200"], ["10.100.200.123", "192.168.100.200"]),
+        (["1.200.300", "7"], ["1.200.300", "7"]),
         (["Nan", "inf"], ["Nan", "inf"]),
         (["1.5", "inf"], [1.5, float("inf")]),
         (["1.234", "2.345"], [1.234, 2.345]),
@@ -104,6 +106,9 @@ def test_a_type_holds_every_value(project, monkeypatch, cells, expected, late):
         ('id,v\n1,"1,234"\n', "decimal", ".", 1234),
         ("id,v\n1,Köln\n".encode("cp1252"), "encoding", "cp1252", "Köln"),
         ("id,v\n1,Köln\n".encode("utf-16"), "encoding", "utf-16", "Köln"),
+        ("id;v;n\n1;59.329;12,5\n", "decimal", ".", 59.329),
+        ('id,v\n1,1.250\n2,"3,05"\n', "decimal", ".", 1.25),
+        ("Full list\nid,v\nx,a\n", "skip", 1, "a"),
         ("1,a\n2,b\n", "header", ["id", "v"], "a"),
         ("v\nSmith, Ann\nWu, Bo\n", "delimiter", "none", "Smith, Ann"),
     ],
@@ -118,7 +123,7 @@ def test_a_file_in_doubt_waits_for_the_option_that_its_reject_names(project, con
 
 def test_each_file_settles_its_own_spelling_with_any_of_its_columns(project):
     project.pipeline()
-    project.write("inbox/eu.csv", "id;day;other;n;m\n1;01/02/2026;31/03/2026;1.234;1,5\n")
+    project.write("inbox/eu.csv", "id;day;other;n;m\n1;01/02/2026;31/03/2026;1.234;1.000,5\n")
     project.write("inbox/us.csv", 'id,day,other,n,m\n2,01/02/2026,03/31/2026,"1,234",1.5\n')
     project.write("inbox/unclear.csv", "id,day,extra\n3,01/02/2026,x\n")
     assert counts(project.run()) == {"read": 3, "written": 2, "rejected": 1}
@@ -139,7 +144,15 @@ def test_each_file_settles_its_own_spelling_with_any_of_its_columns(project):
         ("#,b\n1,y\n", [{"#": 1, "b": "y"}]),
         ("a,b\nx;1;2;3,y\nx;4;5;6,z\n", [{"a": "x;1;2;3", "b": "y"}, {"a": "x;4;5;6", "b": "z"}]),
         ('a,b\n1,5" pipe\n2,6" pipe\n', [{"a": 1, "b": '5" pipe'}, {"a": 2, "b": '6" pipe'}]),
-        ("Customer list\nname,city\nAnn,Oslo\n", [{"name": "Ann", "city": "Oslo"}]),
+        ("Customers\nname,city,zip\nAnn,Oslo,A\n", [{"name": "Ann", "city": "Oslo", "zip": "A"}]),
+        ("k,v\r\r\nA1,x\r\r\n1,y\r\r\n", [{"k": "1", "v": "y"}, {"k": "A1", "v": "x"}]),
+        ("#tag\n#a\nb\n", [{"#tag": "#a"}, {"#tag": "b"}]),
+        (
+            "k,v,\na,X,note\nb,5,\nc,6,\n",
+            [{"k": k, "v": v, "column3": n} for k, v, n in (("a", "X", "note"), ("b", "5", None), ("c", "6", None))],
+        ),
+        ("k,v\nABC,n/a\n1,6\n2,7\n", [{"k": "1", "v": "6"}, {"k": "2", "v": "7"}, {"k": "ABC", "v": "n/a"}]),
+        ("k,v\n1, 2\n2, \n", [{"k": 1, "v": 2}, {"k": 2, "v": None}]),
         ("a,b\n", []),
         ("", []),
     ],
@@ -176,6 +189,12 @@ def test_a_row_of_totals_is_not_data(project):
     assert counts(load(project, "item,cost\na,1.5\nb,2\nTotal,3.5\n")) == {"read": 3, "written": 2, "rejected": 1}
     project.write("inbox/b.csv", "item,cost\nShell,1.5\nBP,2\nTotal,7\n")
     assert counts(project.run()) == {"read": 3, "written": 3}
+
+
+def test_what_stands_around_the_table_is_not_passed_over_in_silence(project):
+    load(project, "Costs\n\nitem,cost\na,1\n\nMade on Monday,\n")
+    assert (project.column("item"), project.notices) == (["a"], ["passed over 1 row above the header in inbox/a.csv"])
+    assert "a note" in project.column("reason", "out_rejects")[0]
 
 
 def test_reader_options(project):

@@ -1,5 +1,6 @@
 """Which files are taken, how much of them, and where they go."""
 
+import gzip
 import os
 import threading
 
@@ -52,6 +53,9 @@ def test_untouched_files_are_not_opened_again(project, monkeypatch):
         (["id\n1", "id\n1\n2"], [1, 2]),
         (["id\r\n1\r", "id\r\n1\r\n2\r\n"], [1, 2]),
         (["id\n1\n", "id\n2\n", "id\n1\n"], [1, 2]),
+        (["id\n1\n2\n\n\n", "id\r\n1\r\n2", "id\n1\n2\n3\n"], [1, 2, 3]),
+        (["id\n1\n", "id\n12\n"], [1, 12]),
+        (["k,id\na,1\nb,2\n\nTotal,3\n", "k,id\na,1\nb,2\nc,4\n\nTotal,7\n"], [1, 2, 4]),
         (["", "id\n", "id\n1\n"], [1]),
         (["id,v\n1,a\n2", "id,v\n1,a\n2,b\n"], [1, 2]),
     ],
@@ -115,6 +119,17 @@ def test_a_renamed_file_is_not_new_but_a_copy_is(project):
     assert project.run().written == 1
 
 
+def test_a_log_that_is_rotated_and_compressed_is_not_new(project):
+    path = project.pipeline().write("inbox/a.csv", "id\n1\n")
+    project.run()
+    path.write_text("id\n1\n2\n")
+    path = path.rename(path.with_name("a.1.csv"))
+    project.run()
+    project.write("inbox/a.1.csv.gz", gzip.compress(path.read_bytes()))
+    project.run()
+    assert project.column("id") == [1, 2]
+
+
 def test_the_archive_keeps_folders_and_overwrites_nothing(project):
     project.pipeline(files={"archive": "inbox/done"})
     for id in (1, 2, 2):
@@ -149,6 +164,8 @@ def test_a_full_load_of_nothing_readable_erases_nothing(project):
     project.run()
     project.write("inbox/a.csv", b"id\n\xff\n")
     assert "encoding" in project.failure()
+    project.write("inbox/a.csv", "")
+    assert "empty" in project.failure()
     assert project.column("id") == [1]
 
 

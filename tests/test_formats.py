@@ -149,6 +149,16 @@ def test_an_unreadable_file_is_one_reject(project, name, content):
     assert project.column("origin", "out_rejects") == [f"inbox/{name}"]
 
 
+def test_struct_fields_that_differ_only_in_case_are_both_kept(project):
+    load(project, "a.parquet", saved(lambda out: pq.write_table(pa.table({"id": [1], "v": [{"a": 1, "A": 2}]}), out)))
+    assert project.column("v") == [{"a": 1, "A_2": 2}]
+
+
+def test_number_cells_are_never_respelled(project):
+    load(project, "a.xlsx", workbook(Sheet=[["id", "a", "b"], [1, 1.234, 1.234], [2, "n/a", "1,5"]]))
+    assert project.rows() == [{"id": 1, "a": "1.234", "b": 1.234}, {"id": 2, "a": "n/a", "b": 1.5}]
+
+
 def test_spark_timestamps_do_not_wrap_around(project):
     end = datetime(9999, 12, 31, 23, 59, 59, 999999)
     load(project, "a.parquet", saved(lambda out: pq.write_table(pa.table({"t": [end]}), out, flavor="spark")))

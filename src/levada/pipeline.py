@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
@@ -29,6 +29,9 @@ from levada.kit.job import Job
 from levada.kit.rows import Spool, at, numbered, visible
 from levada.kit.summary import Summary as Summary
 from levada.types.objects import from_frame
+
+if TYPE_CHECKING:
+    from levada.tables.upkeep import Report
 
 Params = Mapping[str, Any] | None
 Date = datetime.date | str | None
@@ -95,7 +98,9 @@ class Pipeline:
         rows = numbered(rows.rename_columns(distinct_names(rows.column_names)), at(batch.origins.add("row "), 1))
         flow = Flow(self.spec.steps, batch)
         chunks = (rows.slice(start, sql.CHUNK_ROWS) for start in range(0, max(rows.num_rows, 1), sql.CHUNK_ROWS))
-        output = pa.concat_tables(map(visible, flow.run(chunks)))
+        with batch.job.resources:
+            output = pa.concat_tables(map(visible, flow.run(chunks)))
+        batch.tally.resources = batch.job.resources.report()
         flow.account()
         batch.tally.judge(self.spec.rejects.allow)
         return Result(output, _table(batch.rejects, _NO_REJECTS), _table(batch.duplicates, _NO_DUPLICATES), batch.tally)
@@ -131,6 +136,22 @@ class Pipeline:
         job_for = self.jobs(params, date)
         states = (State(spec.sink.open(job_for(spec)).state, spec.name) for spec in self.spec.pipelines())
         return sorted((run for state in states for run in state.runs(limit)), key=lambda run: run.started)[-limit:]
+
+    def maintain(
+        self, params: Params = None, *, retain: str = "7d", date: Date = None, listener: Listener | None = None
+    ) -> list["Report"]:
+        """Compacts the pipeline's tables, and deletes the files that no version as recent as `retain` needs."""
+        from levada.engine import upkeep
+
+        return upkeep.maintain(self.spec, self.jobs(params, date, listener=listener), retain)
+
+    def forget(
+        self, where: str, params: Params = None, *, date: Date = None, listener: Listener | None = None
+    ) -> list["Report"]:
+        """Erases the people whom the condition names from the pipeline's tables, and from all their old versions."""
+        from levada.engine import upkeep
+
+        return upkeep.forget(self.spec, self.jobs(params, date, listener=listener), where)
 
     def jobs(
         self, params: Params, date: Date, memory: str | None = None, listener: Listener | None = None

@@ -35,7 +35,13 @@ def json_schema() -> dict[str, Any]:
         name = role if role in keys else f"{role}s"
         keys[name] = {
             "description": keys[name]["description"],
-            **(one if role in keys else {"type": "array", "items": one}),
+            **(
+                one
+                if role in keys
+                else {"type": "object", "additionalProperties": one}
+                if role == "resource"
+                else {"type": "array", "items": one}
+            ),
         }
     dialect = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": dialect, "title": "Levada pipeline", "$ref": "#/$defs/PipelineSpec", "$defs": definitions}

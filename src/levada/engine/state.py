@@ -6,7 +6,7 @@ is therefore never found again, and needs no cleaning up to be harmless.
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,8 +14,10 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.base import storage
+from levada.base.arrays import Mask
 from levada.base.errors import Failure
 from levada.kit.rows import Chunks, Spool
 from levada.kit.summary import Summary
@@ -139,6 +141,22 @@ class State:
         """The latest, oldest first."""
         paths = sorted(self.folder.glob("runs/[0-9]*.json"))[-limit:]
         return [Summary(**record) for path in paths if (record := _read(path))]
+
+    def erase(self, among: Callable[[pa.Table], Mask], is_quoted: Callable[[str], bool]) -> None:
+        """Removes people from the side rows that wait to be published, and from the errors of past runs."""
+        for path in [*self.folder.glob("batches/*.rejects"), *self.folder.glob("batches/*.duplicates")]:
+            try:
+                rows = pa.ipc.open_stream(path.read_bytes()).read_all()
+            except (pa.ArrowInvalid, OSError):  # cut short, so its attempt never committed
+                path.unlink()
+                continue
+            if (mask := among(rows)) is not None:
+                with pa.ipc.new_stream(content := pa.BufferOutputStream(), rows.schema) as out:
+                    out.write_table(rows.filter(pc.invert(mask)))
+                storage.write(path, content.getvalue().to_pybytes())
+        for path in self.folder.glob("runs/[0-9]*.json"):
+            if (record := _read(path)) and record["error"] and is_quoted(record["error"]):
+                storage.write(path, _encode({**record, "error": "(erased by `levada forget`)"}))
 
     def _plan(self, after: Commit) -> Path:
         return self.folder / "plans" / f"after-{after.attempt:016x}.json"

@@ -20,13 +20,14 @@ from levada.formats.layout import Layout, find_layout, split_record
 from levada.formats.output import write_lines
 from levada.formats.reader import ReaderOptions
 from levada.formats.records import Block, blocks, count_lines
+from levada.formats.spelling import SHEET
 from levada.types.convert import convert, to_text
 from levada.types.names import TEXT
 
 _SAMPLE_LINES = 50
 _NUMBER = "_levada_number"
-_UNITS = "this looks like a row of units, not data; `header: true` loads it"
-_TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\b.{0,20}")
+_UNITS = "this is a row of units, not data"
+_TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|sum):?\s*")
 
 
 def read(source: Input) -> Tasks:
@@ -36,8 +37,17 @@ def read(source: Input) -> Tasks:
 
 
 def parse(source: Input, text: Iterator[bytes], delimiter: str | None, options: ReaderOptions | None = None) -> Tasks:
-    options, text = options or source.options, map(source.saw, text)
-    head = next(text, b"")
+    options, head = options or source.options, next(text, b"")
+    last = head.rfind(b"\n", 0, len(head.rstrip())) + 1
+    if last and _TOTAL.fullmatch(
+        re.split(r'[,;|\t"]', head[last : last + 200].decode(errors="replace").lstrip(',;|\t"'))[0]
+    ):
+        source.saw_lines(head[:last])
+        source.before_totals()
+        source.saw_lines(head[last:])
+    else:
+        source.saw_lines(head)
+    text = map(source.saw_lines, text)
     lines = _sample(head, options.skip + _SAMPLE_LINES)
     if any(b"\0" in line for line in lines[:1]):
         raise not_text(options)
@@ -46,10 +56,10 @@ def parse(source: Input, text: Iterator[bytes], delimiter: str | None, options: 
         if re.search(rb"[^\s,;|]", head[sum(map(len, lines)) :]) or any(text):
             raise Unreadable(f"no table starts in the first {len(lines)} lines; set `skip`")
         return
-    source.delimiter = layout.delimiter
+    source.delimiter, source.titles = layout.delimiter if source.counts_lines else SHEET, layout.titles
     units = [Broken(layout.lines, _UNITS, lines[layout.lines - 1].decode().rstrip())] if layout.has_units else []
-    yield partial(Piece, _empty(layout), layout.lines, broken=units)
     body = head[sum(map(len, lines[: layout.lines])) :]
+    yield partial(Piece, _empty(layout), layout.lines, broken=units)
     for number, block in enumerate(blocks(chain([body], text), layout, options)):
         yield partial(_piece, block, layout, options, source.counts_lines, is_all=block.last and not number)
 
@@ -92,8 +102,8 @@ def _piece(block: Block, layout: Layout, options: ReaderOptions, counts_lines: b
         numbers, starts = numbers.filter(pc.invert(is_odd)), numbers.filter(is_odd).to_pylist()
     rows, broken = _mend(rows.append_column(_NUMBER, numbers), zip(starts, odd, strict=True), layout, options)
     rows = _tidy(rows, layout, options)
-    if is_all and (total := _total_row(rows)):
-        rows, broken = rows[:-1], [*broken, total]
+    while block.last and (footer := _note(rows) or (is_all and _total_row(rows))):
+        rows, broken = rows[:-1], [*broken, footer]
     return Piece(rows.drop_columns(_NUMBER), span, whole(rows[_NUMBER]), block.broken + broken)
 
 
@@ -161,6 +171,15 @@ def _tidy(rows: pa.Table, layout: Layout, options: ReaderOptions) -> pa.Table:
         cells = [blank(whole(column), where(pc.is_in(column, words))) for column in rows.columns[:-1]]
         rows = pa.table([*cells, rows[-1]], rows.column_names)
     return rows.drop_columns([name for name in layout.unnamed if rows[name].null_count == rows.num_rows])
+
+
+def _note(rows: pa.Table) -> Broken | None:
+    """A last row with a few words in its first cell and nothing else, under an empty row."""
+    if rows.num_rows < 2 or rows.num_columns < 3:
+        return None
+    first, *others, number = (column[-1].as_py() for column in rows.columns)
+    is_note = first and " " in first.strip() and not any(others) and number > rows[-1][-2].as_py() + 1
+    return Broken(number, "this is a note under the table, not data", first) if is_note else None
 
 
 def _total_row(rows: pa.Table) -> Broken | None:

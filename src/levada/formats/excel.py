@@ -24,12 +24,19 @@ def read(source: Input) -> Tasks:
             cells = _sheet(book, source)
         except CalamineError as error:
             raise Unreadable("the file is not a whole workbook", str(error)) from None
-    return parse(source, _as_csv(cells), "\t", source.options.model_copy(update={"quote": '"', "escape": None}))
+    return parse(
+        source,
+        _as_csv(cells, source.options.decimal),
+        "\t",
+        source.options.model_copy(update={"quote": '"', "escape": None}),
+    )
 
 
 def _sheet(book: CalamineWorkbook, source: Input) -> Cells:
     def cells(name: str) -> Cells:
-        return book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False, preserve_errors=True)
+        return book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+            skip_empty_area=False, preserve_errors=True
+        )
 
     if wanted := source.options.sheet:
         if (name := find(book.sheet_names, wanted)) is None:
@@ -47,22 +54,22 @@ def _sheet(book: CalamineWorkbook, source: Input) -> Cells:
     return next(iter(tables.values()), [])
 
 
-def _as_csv(cells: Cells) -> Iterator[bytes]:
+def _as_csv(cells: Cells, decimal: str | None) -> Iterator[bytes]:
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t")
     for row in cells:
-        writer.writerow(map(_spell, row))
+        writer.writerow(_spell(cell, decimal) for cell in row)
         if text.tell() > BLOCK:
             yield text.getvalue().encode()
             text.truncate(text.seek(0))
     yield text.getvalue().encode()
 
 
-def _spell(cell: Any) -> str:
+def _spell(cell: Any, decimal: str | None) -> str:
     if isinstance(cell, float):
         number = repr(cell).removesuffix(".0")
-        # A cell's 1.234 is beyond doubt, and must not be taken for a thousands mark.
-        return number + "0" if re.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}", number) else number
+        # `decimal` is meant for text cells, and must not make a number cell's 1.234 a thousand times as much.
+        return number + "0" if decimal == "," and re.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}", number) else number
     if isinstance(cell, timedelta):
         return f"PT{cell.total_seconds():.3f}".rstrip("0").rstrip(".") + "S"
     return str(cell).lower() if isinstance(cell, bool) else str(cell)

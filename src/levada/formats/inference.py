@@ -93,7 +93,8 @@ class Inference:
                 if wider != kind:
                     kind = wider
                     break
-        if kept == NULL and is_number(kind) and not self._stated.decimal and self._spelling.holds_lists(name):
+        is_new_number = kept == NULL and is_number(kind) and not self._stated.decimal
+        if is_new_number and self._spelling.holds_lists(name, not pa.types.is_floating(kind)):
             return Column(TEXT, {})
         return Column(kind, {n: held for n, (as_kind, held) in tried.items() if as_kind == kind})
 
@@ -126,6 +127,8 @@ class Inference:
             result = declared.convert(values, self._stated if name in chunk.typed else reading)
         else:
             result = convert(values, kind, reading)
+        if result.lost is not None and given.type == TEXT and name not in chunk.typed:  # spaces are an empty cell
+            result = result._replace(lost=where(pc.and_not(result.lost, pc.utf8_is_space(given))))
         misfits = None if result.lost is None else (given if given.type == JSON else values).filter(result.lost)
         return self._scratch.hold(pa.table({k: v for k, v in result._asdict().items() if v is not None})), misfits
 

@@ -1,6 +1,7 @@
 """One file on its way in: its bytes, a fingerprint of its content, and the pieces that a format makes of it."""
 
 import lzma
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,6 +18,7 @@ from levada.types.convert import simplify
 
 BLOCK = 8 << 20
 LONGEST_RECORD = 64 << 20
+_LINE_ENDS = re.compile(rb"[\r\n]*")
 DOCUMENT = "_levada_document"
 
 
@@ -51,9 +53,12 @@ class Input:
         self.counts_lines = False
         self.delimiter: str | None = None
         self.size = 0
-        self.prefixes: dict[int, tuple[str, bytes, bytes]] = {}
-        """For each of the `marks` inside the content: the digest up to there, and the bytes on either side."""
-        self._last = b"\n"
+        self.titles = 0
+        self.prefixes: dict[int, tuple[str, bytes]] = {}
+        """For each of the `marks` inside the content: the digest up to there, and the byte that follows."""
+        self.stem: tuple[str, int, int] | None = None
+        """Of the content before a last row of totals: its digest, its size, and how many lines follow."""
+        self._line_ends, self._is_totals = b"", False
         self._marks, self._hash = sorted(set(marks)), xxhash.xxh3_128()
 
     @property
@@ -70,24 +75,39 @@ class Input:
         return self._hash.hexdigest()
 
     @property
-    def ends_within_line(self) -> bool:
-        return self.counts_lines and self._last not in b"\r\n"
+    def last_line_ends(self) -> int:
+        return len(self._line_ends.replace(b"\r\n", b"\n"))
 
-    def saw(self, content: bytes) -> bytes:
+    @property
+    def ends_within_line(self) -> bool:
+        return self.counts_lines and self.size > 0 and not self._line_ends
+
+    def saw(self, content: bytes | memoryview) -> None:
         """A format passes the content through here, in a form that only gains a tail when rows are appended."""
         done, view = 0, memoryview(content)
-        while self._marks and (cut := self._marks[0] - self.size) < len(content):
+        while self._marks and (cut := self._marks[0] - self.size) < len(view):
             self._hash.update(view[done:cut])
-            self.prefixes[self._marks.pop(0)] = (
-                self.digest,
-                content[cut - 1 : cut] if cut else self._last,
-                content[cut : cut + 1],
-            )
+            self.prefixes[self._marks.pop(0)] = (self.digest, bytes(view[cut : cut + 1]))
             done = cut
         self._hash.update(view[done:])
-        self.size += len(content)
-        self._last = content[-1:] or self._last
-        return content
+        self.size += len(view)
+
+    def saw_lines(self, text: bytes) -> bytes:
+        """The kind of line end, and those after the last line, are no part of the content."""
+        start, end = _LINE_ENDS.match(text).end(), len(text)  # type: ignore[union-attr]
+        self._line_ends += text[:start]
+        if start < end:
+            while text[end - 1] in b"\r\n":
+                end -= 1
+            self.saw(b"\n" * self.last_line_ends)
+            self.saw(text[start:end].replace(b"\r\n", b"\n") if b"\r" in text else memoryview(text)[start:end])
+            self._line_ends, self.stem = text[end:], self.stem if self._is_totals else None
+            self._is_totals = False
+        return text
+
+    def before_totals(self) -> None:
+        """A file that grows keeps its totals last, so what comes before them is worth recognising too."""
+        self.stem, self._is_totals = (self.digest, self.size, self.last_line_ends), True
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -113,7 +133,8 @@ class Input:
         """For binary formats, whose content is their bytes."""
         with self.open() as stream:
             if codec_of(self.path.name):
-                file = pa.BufferReader(self.saw(stream.read()))
+                self.saw(content := stream.read())
+                file = pa.BufferReader(content)
             else:
                 file = pa.OSFile(bytes(self.path))
                 for block in iter(lambda: stream.read(BLOCK), b""):

@@ -31,7 +31,7 @@ def read(source: Input) -> Tasks:
     source.counts_lines = _is_lines(head)
     text = chain([head], text)
     rest = b""
-    for more in map(source.saw, text if source.counts_lines else _as_lines(text)):
+    for more in map(source.saw_lines, text if source.counts_lines else _as_lines(text)):
         block = rest + more
         cut = line_end(block)
         check_length(len(rest := block[cut:]))

@@ -14,6 +14,10 @@ from levada.types.json import MAX_COLUMNS
 _TITLE_ROWS = 30
 _NO_DELIMITER = "\x1f"
 _VALUE = re.compile(r"(?i)[-+(]?[0-9][-+0-9.,:/ T]*[Z)]?|true|false")
+_MEASURE = (
+    r"[kmcµ]?(?:g|m[23²³]?|s|l|wh?|v|hz|pa|b)|t|h|min|sec|days?|lbs?|ft|mph|pcs|[gt]b|eur|usd|gbp|chf|[sdn][eko]k|°[cf]"
+)
+_UNIT = re.compile(rf"(?i)[-%€$£¥°]|\[[^][]*\]|\([^()]*\)|(?:{_MEASURE})(?:/(?:{_MEASURE}))?")
 _YEAR = re.compile(r"(19|20)[0-9]{2}")
 
 Row = list[str]
@@ -29,6 +33,8 @@ class Layout(NamedTuple):
     """How many lines come before the first row of data."""
     padded: bool
     """Whether a space follows each delimiter."""
+    titles: int = 0
+    """How many rows with something in them were passed over above the header."""
     has_units: bool = False
     """Whether the last of those lines is a row of units."""
 
@@ -47,9 +53,11 @@ def find_layout(lines: list[str], options: ReaderOptions, delimiter: str | None)
     if options.header is False or isinstance(options.header, list):
         names = options.header or [""] * _usual_width(rows)
         return _layout(delimiter, names, [], skip, padded=False)
-    index = filled[0] if options.header else _header(rows, filled)
+    index = (
+        filled[0] if options.header else _header(rows, filled, is_prose=delimiter + " " in lines[ends[filled[0]] - 1])
+    )
     line = lines[ends[index] - 1]
-    padded = delimiter != " " and 0 < line.count(delimiter + " ") == len(rows[index]) - 1
+    padded = delimiter not in " \t" and 0 < line.count(delimiter + " ") == len(rows[index]) - 1
     if detected and index == 1 and _may_be_one_column(rows, padded):
         fix = "set `skip: 1` if it is a title, or `delimiter: none` if the file has one column"
         raise Unreadable(f"line {skip + 1} could be a title or the header; {fix}")
@@ -61,7 +69,10 @@ def find_layout(lines: list[str], options: ReaderOptions, delimiter: str | None)
         trailing = []
     has_units = options.header is None and _is_units(rows[index + 1 : index + 9])
     layout = _layout(delimiter, rows[index] + trailing, rows[index], skip + ends[index + has_units], padded)
-    return layout._replace(has_units=has_units)
+    used = (
+        {name for row in below for name, cell in zip(layout.names, row, strict=False) if cell} if layout.unnamed else ()
+    )
+    return layout._replace(unnamed=layout.unnamed.difference(used), has_units=has_units, titles=filled.index(index))
 
 
 def _layout(delimiter: str, cells: Row, header: Row, lines: int, padded: bool) -> Layout:
@@ -144,21 +155,23 @@ def _above_values(rows: list[Row], index: int) -> bool:
     )
 
 
-def _header(rows: list[Row], filled: list[int]) -> int:
+def _header(rows: list[Row], filled: list[int], is_prose: bool) -> int:
     """The first row with something in it, unless a later one plainly heads the table and those above do not."""
     width = _usual_width([rows[index] for index in filled[-10:]])
     above: list[Row] = []  # without comments
     for index in filled[:_TITLE_ROWS]:
         row, widest = rows[index], max(map(_filled, above), default=0)
-        if row[0].startswith("#") and (len(row) != width or _filled(row) == 1):
+        if row[0].startswith("#") and (len(row) != width or _filled(row) == 1 < width or row[0][1:2] == " "):
             continue
         if not above and _filled(row) >= width and (_filled(rows[index + 1]) if rows[index + 1 :] else True):
             return index
         if above and _is_names(row) and len(row) >= width - 1:
             apart, typed = not _filled(rows[index - 1]), _above_values(rows, index)
-            if _filled(row) > widest and (apart or typed or (widest == 1 and index != filled[-1])):
+            below = [_filled(rows[n]) for n in filled if n > index][:10]
+            is_wider = _filled(row) > widest and sum(count > widest for count in below) * 2 >= len(below)
+            if is_wider and (apart or typed or (widest == 1 and below)):
                 return index
-            if _filled(row) == widest and apart and typed and len(above) == 1:
+            if _filled(row) == widest and apart and typed and len(above) == 1 and is_prose:
                 return index
         if _filled(row) > 1 and len(row) == width and _above_values(rows[index : index + 2], 0):
             break  # the data has begun
@@ -167,18 +180,19 @@ def _header(rows: list[Row], filled: list[int]) -> int:
 
 
 def _is_units(rows: list[Row]) -> bool:
-    """Whether the first row has only short words, each above a column of numbers, and nothing above the others."""
-    if len(rows) < 3 or not 0 < _filled(rows[0]) or len({len(row) for row in rows}) > 1 or len(rows[0]) < 2:
+    """Whether the first row has only units, each above a column of numbers, and nothing above the others."""
+    if len(rows) < 3 or not _filled(rows[0]) > 0 or len({len(row) for row in rows}) > 1 or len(rows[0]) < 2:
         return False
     columns = [cells for cells in zip(*rows, strict=True) if cells[0].strip()]
-    return all(len(unit) < 16 and not _is_value(unit) and all(map(_is_value, below)) for unit, *below in columns)
+    are_units = all(_UNIT.fullmatch(unit.strip()) and all(map(_is_value, below)) for unit, *below in columns)
+    return are_units and any(cell.strip(" -") for cell in rows[0])
 
 
 def _may_be_one_column(rows: list[Row], padded: bool) -> bool:
     """Such as `name` above `Smith, Ann` and `Doe, Bo`."""
     if len(rows[0]) != 1 or rows[0][0].startswith("#") or _above_values(rows, 1):
         return False
-    return padded or (len(rows[1]) == 2 and " " not in rows[0][0].strip())
+    return padded or len(rows[1]) == 2
 
 
 def _check_header(rows: list[Row], index: int, line: int) -> None:

@@ -13,22 +13,27 @@ from levada.base.errors import Unreadable
 from levada.kit.rows import numbers_of, parts_of
 from levada.types import moments, numbers
 
+SHEET = ""
+"""Stands for the delimiter of a workbook, whose number cells are always spelled with a point."""
+_FIRST, _SECOND, _GROUPED = range(3)
+
 Values = Iterator[tuple[pa.Array, pa.Array]]
 """A column's text and origins, chunk by chunk."""
 
 
 class Question(NamedTuple):
     doubtful: Callable[[pa.Array], pa.Array]
-    evidence: Callable[[pa.Array], tuple[pa.Array, pa.Array]]
-    """The values that read only the first way, and only the second."""
+    evidence: Callable[[pa.Array], tuple[pa.Array, ...]]
+    """The values that read only the first way, and only the second; for numbers also those that points group."""
     rewrite: Callable[[pa.Array], tuple[pa.Array, pa.Array]]
     """Doubtful values, taken the first way and the second, as they are spelled with a point and the day first."""
     message: str
 
 
-def _marks(text: pa.Array) -> tuple[pa.Array, pa.Array]:
+def _marks(text: pa.Array) -> tuple[pa.Array, ...]:
     point, comma = matches(text, numbers.WITH_POINT), matches(text, numbers.WITH_COMMA)
-    return pc.and_not(point, comma), pc.and_not(comma, point)
+    only_comma = pc.and_not(comma, point)
+    return pc.and_not(point, comma), only_comma, pc.and_(only_comma, pc.match_substring(text, "."))
 
 
 DECIMAL = Question(
@@ -60,7 +65,7 @@ class Spelling:
     ) -> None:
         self._values, self._columns, self._delimiters = values, columns, delimiters
         self._evidence: dict[tuple[str, Question], dict[int, set[int]]] = {}
-        self._commas: dict[str, bool] = {}
+        self._found: dict[tuple[str, bytes], bool] = {}
         self._lock = threading.RLock()
         self.unsettled: dict[str, dict[int, Unreadable]] = {}
         """By column, the files that leave one of its values in doubt."""
@@ -70,55 +75,59 @@ class Spelling:
         if (doubtful := self._doubtful(column, question, text)) is None:
             return text
         some, origins = text.filter(doubtful), origins.filter(doubtful)
-        parts, second = parts_of(origins), []
-        for part in parts.unique().to_pylist():
-            answers = self._answers(column, question, part)
-            if answers == {1}:
-                second.append(part)
-            elif answers != {0}:
-                own = pc.equal(parts, part)
-                # With nothing against it, 1.234 is what it looks like, except between semicolons.
-                if question is DECIMAL and not answers and self._delimiters.get(part) != ";":
-                    own = pc.and_(own, pc.match_substring(some, ","))
-                if (index := pc.index(own, True).as_py()) >= 0:
-                    place = f"{some[index]} on line {numbers_of(origins)[index]}"
-                    reason = f"`{column}` holds {question.message}, or give it the type text in `columns`"
-                    self.unsettled.setdefault(column, {}).setdefault(part, Unreadable(reason, place))
+        parts = parts_of(origins)
+        marks = pc.match_substring(some, ".") if question is DECIMAL else pa.repeat(False, len(some))
+        cases = pc.add(pc.multiply(parts, 2), marks.cast(pa.int64())).dictionary_encode()
+        answers = [self._answer(column, question, *divmod(case, 2)) for case in cases.dictionary.to_pylist()]
+        for case in (case for case, answer in enumerate(answers) if answer is None):
+            index = pc.index(cases.indices, case).as_py()
+            reason = f"`{column}` holds {question.message}, or give it the type text in `columns`"
+            error = Unreadable(reason, f"{some[index]} on line {numbers_of(origins)[index]}")
+            self.unsettled.setdefault(column, {}).setdefault(parts[index].as_py(), error)
         first_way, second_way = question.rewrite(some)
-        resolved = pc.if_else(pc.is_in(parts, pa.array(second, pa.int64())), second_way, first_way)
+        resolved = pc.if_else(
+            pa.array([answer == _SECOND for answer in answers]).take(cases.indices), second_way, first_way
+        )
         return pc.replace_with_mask(text, doubtful, resolved)
 
-    def holds_lists(self, column: str) -> bool:
-        """Whether values such as "1,5" stand between commas, with nothing to show that they are fractions."""
-        if not self._has_commas(column):
+    def holds_lists(self, column: str, is_whole: bool) -> bool:
+        """Whether values such as "1,5" or 1.200.300 stand between commas, with nothing to show that they are numbers."""
+        if not self._has(column, b",") and not (is_whole and self._has(column, b".")):
             return False
-        voters = [part for part, ways in self._votes(column, DECIMAL).items() if 1 in ways]
+        voters = [part for part, ways in self._votes(column, DECIMAL).items() if _SECOND in ways]
         if not any(self._delimiters.get(part) == "," for part in voters):
             return False
-        return not any(
-            pc.any(pc.match_substring_regex(t, r",0[0-9]|\.[0-9]{3},")).as_py() for t, _ in self._values(column)
-        )
+        fractions = (pc.match_substring_regex(text, r",0[0-9]|\.[0-9]{3},") for text, _ in self._values(column))
+        return all(where(found) is None for found in fractions)
 
     def _doubtful(self, column: str, question: Question, text: pa.Array) -> Mask:
         # Most columns can be ruled out without looking at each value's shape.
-        if question is DECIMAL and set(self._delimiters.values()) <= {",", None} and not self._has_commas(column):
+        if question is DECIMAL and set(self._delimiters.values()) <= {",", None} and not self._has(column, b","):
             return None
         if question is ORDER and where(pc.match_substring_regex(text, r"^\s*[0-9][0-9]?[-/.]")) is None:
             return None
         return where(question.doubtful(text))
 
-    def _has_commas(self, column: str) -> bool:
+    def _has(self, column: str, character: bytes) -> bool:
         with self._lock:
-            if column not in self._commas:
+            if (column, character) not in self._found:
                 contents = (text.buffers()[2] for text, _ in self._values(column))
-                self._commas[column] = any(content and re.search(b",", content) for content in contents)
-            return self._commas[column]
+                self._found[column, character] = any(c and re.search(re.escape(character), c) for c in contents)
+            return self._found[column, character]
 
-    def _answers(self, column: str, question: Question, part: int) -> set[int]:
-        """The ways that the column reads in this file, or failing that, the ways that its other columns read."""
-        if own := self._votes(column, question).get(part):
-            return own
-        return {way for other in self._columns(question) for way in self._votes(other, question).get(part, ())}
+    def _answer(self, column: str, question: Question, part: int, has_point: int) -> int | None:
+        """The way that the column reads in this file, or failing that, the way that the file's other columns read."""
+        own, delimiter = self._votes(column, question).get(part, set()), self._delimiters.get(part)
+        if has_point and _GROUPED not in own and (delimiter == SHEET or (not own and delimiter in (",", None))):
+            return _FIRST
+        others = self._columns(question)
+        in_file = {way for other in others for way in self._votes(other, question).get(part, ())}
+        ways = (own or in_file) - {_GROUPED}
+        if has_point and not ways:  # with nothing against it, 1.234 is what it looks like, except between semicolons
+            return None if delimiter == ";" else _FIRST
+        if has_point and ways == {_SECOND} and _GROUPED not in in_file and not (own and delimiter != ","):
+            return None  # a decimal comma elsewhere is too little to make 59.329 a thousand times as much
+        return min(ways) if len(ways) == 1 else None
 
     def _votes(self, column: str, question: Question) -> dict[int, set[int]]:
         with self._lock:

@@ -11,6 +11,7 @@ from pydantic import Field
 from levada.base.arrays import distinct_names, put, require, where
 from levada.base.errors import Failure
 from levada.base.text import as_code, folder_of
+from levada.kit import changes
 from levada.kit.batch import Scope
 from levada.kit.components import Step
 from levada.kit.fields import Parsed
@@ -131,6 +132,7 @@ class Python(Step):
 
     def apply(self, rows: pa.Table, scope: Scope) -> pa.Table:
         assert self.code and self.column
+        rows = scope.known(changes.with_columns(rows, [self.column]), [self.column])
         values = to_objects(rows[require(rows.column_names, self.column)])
         shown, columns = visible(rows), dict[str, list[Any]]()
         messages: list[str | None] = [None] * len(values)
@@ -150,7 +152,8 @@ class Python(Step):
         details = pa.array(messages, pa.string())
         failed = where(pc.is_valid(details))
         errors = None if failed is None else Errors(failed, "`transform` raised an exception", details.drop_null())
-        return scope.check(rows, errors, put(rows, self.into or self.column, from_objects(values)))
+        into = self.into or self.column
+        return scope.check(rows, errors, changes.mark_unchanged(put(rows, into, from_objects(values)), into, None))
 
     def _in_bulk(self, chunks: Chunks, scope: Scope) -> Chunks:
         assert self.function

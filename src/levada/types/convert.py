@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from levada.base import sql
-from levada.base.arrays import Mask, blank, either, matches, patch, where, whole
+from levada.base.arrays import Mask, blank, distinct_names, either, matches, patch, where, whole
 from levada.types import json
 from levada.types.moments import narrow, parse_moments
 from levada.types.names import JSON, NULL, TEXT, is_moment, is_number, plain, type_name
@@ -187,7 +187,7 @@ def _struct(values: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
     if values.type == JSON:
         given, lost = json.objects(values)
     else:
-        given, lost = dict(zip(values.type.names, values.flatten(), strict=True)), None
+        given, lost = dict(zip(distinct_names(values.type.names), values.flatten(), strict=True)), None
     children = []
     spellings = {name.lower(): name for name in given}
     for field in kind:

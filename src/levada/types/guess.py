@@ -10,6 +10,7 @@ from pyarrow import types as is_
 
 from levada.types import numbers
 from levada.types.convert import convert
+from levada.types.json import MAX_COLUMNS
 from levada.types.moments import MOMENT
 from levada.types.names import JSON, NULL, TEXT, TIMESTAMP, TIMESTAMPTZ, is_moment, is_number
 from levada.types.reading import Reading
@@ -25,7 +26,7 @@ class _Number(str):
 def guess(values: pa.Array, kept: pa.DataType, reading: Reading) -> pa.DataType:
     """A type for text or JSON values. A `kept` type is only ever widened; values that fit no widening are left out."""
     if values.type != JSON:
-        return _from_text(values.drop_null().to_pylist(), kept, reading)
+        return _from_text([text for text in values.drop_null().to_pylist() if not text.isspace()], kept, reading)
     decode = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number, strict=False).decode
     try:
         return _from_json([decode(text) for text in values.storage.drop_null().to_pylist()], kept, reading, 0)
@@ -113,6 +114,10 @@ def _struct(values: list[dict[str, Any]], kept: pa.DataType, reading: Reading, d
     for value in values:
         for key, item in value.items():
             by_key.setdefault(spelled.get(key.lower(), key), []).append(item)
-    if not 0 < len(by_key) <= _MAX_FIELDS or "" in by_key or len({key.lower() for key in by_key}) < len(by_key):
+    if (
+        not 0 < len(by_key) <= (_MAX_FIELDS if kept == NULL else MAX_COLUMNS)
+        or "" in by_key
+        or len({key.lower() for key in by_key}) < len(by_key)
+    ):
         return JSON if kept == NULL else kept
     return pa.struct([(key, _from_json(items, known.get(key, NULL), reading, depth)) for key, items in by_key.items()])

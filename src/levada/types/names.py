@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyarrow import types as is_
 
 from levada.base import sql
+from levada.base.arrays import distinct_names
 from levada.base.errors import suggest
 
 TEXT, JSON, NULL = pa.string(), pa.json_(), pa.null()
@@ -76,7 +77,11 @@ def plain(kind: pa.DataType) -> pa.DataType:
         special = {"arrow.json": JSON, "arrow.uuid": TEXT, "arrow.bool8": pa.bool_()}
         return special.get(kind.extension_name) or plain(kind.storage_type)
     if is_.is_struct(kind):
-        return pa.struct([(field.name, plain(field.type)) for field in kind]) if len(kind) else JSON
+        return (
+            pa.struct(zip(distinct_names(kind.names), (plain(f.type) for f in kind), strict=True))
+            if len(kind)
+            else JSON
+        )
     if is_.is_map(kind):
         return pa.map_(plain(kind.key_type), plain(kind.item_type))
     if is_.is_union(kind):

@@ -29,8 +29,9 @@ WITH_POINT = _signed(_unsigned(r"\.", ","))
 WITH_COMMA = _signed(_unsigned(",", r"\."))
 EITHER_WAY = _signed(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 NOT_FINITE = r"\s*(?i:nan|[-+]?inf(?:inity)?)\s*"
+_ADDRESS = r"[0-9]{1,3}(?:\.[0-2][0-9]{2}){3}"
 # These could as well be codes or words, so they count as numbers only beside ones that leave no doubt.
-DOUBTFUL = rf"{NOT_FINITE}|\s*(?:\([0-9]+\)|[0-9]+-|[0-9]+[eE][0-9]+|[0-9]+(?: [0-9]+)+)\s*"
+DOUBTFUL = rf"{NOT_FINITE}|\s*(?:\([0-9]+\)|[0-9]+-|[0-9]+[eE][0-9]+|[0-9]+(?: [0-9]+)+|{_ADDRESS})\s*"
 
 
 def parse_numbers(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:

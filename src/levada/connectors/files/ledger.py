@@ -2,8 +2,9 @@
 
 import os
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from levada.formats import codec_of
 from levada.formats.input import Input
 from levada.kit.target import Json
 
@@ -18,8 +19,8 @@ class Version(NamedTuple):
     size: int
     rows: int
     """The number of its last line or record."""
-    open_row: bool
-    """Whether it ended within a row that was loaded."""
+    ending: Literal["whole", "row", "broken"] = "whole"
+    """If its last line had no end: whether that line was loaded as a row."""
 
 
 class Loaded(NamedTuple):
@@ -52,28 +53,40 @@ class Ledger:
 
     def versions(self, name: str, stat: os.stat_result) -> list[Version]:
         """The contents loaded under this name, or under the name that this file had before."""
-        former = self._by_identity.get(tuple(_stamp(stat)[:3]), {})
-        return [Version(*version) for entry in (self._entry(name), former) for version in entry.get("versions", ())]
+        entries = [self._entry(name), self._entry(name.rpartition(".")[0]) if codec_of(name) else {}]
+        # A deleted file's inode is soon used again, so it must also be unchanged or have grown.
+        former = self._by_inode.get(stat.st_ino, ())
+        entries += [
+            entry for entry in former if entry["stamp"][2] == stat.st_mtime_ns or entry["stamp"][1] < stat.st_size
+        ]
+        return [Version(*version) for entry in entries for version in entry.get("versions", ())]
 
     @cached_property
-    def _by_identity(self) -> dict[tuple[int, ...], Json]:
-        entries = (entry for key, entry in self._memory.items() if key.startswith(_PREFIX))
-        return {tuple(entry["stamp"][:3]): entry for entry in entries if "stamp" in entry}
+    def _by_inode(self) -> dict[int, list[Json]]:
+        found: dict[int, list[Json]] = {}
+        for key, entry in self._memory.items():
+            if key.startswith(_PREFIX) and "stamp" in entry:
+                found[entry["stamp"][0]] = [*found.get(entry["stamp"][0], ())[-9:], entry]
+        return found
 
     def loaded(self, name: str, stat: os.stat_result, content: Input) -> Loaded:
         versions = self.versions(name, stat)
         if any(version.digest == content.digest for version in versions):
             return Loaded(all=True)
-        for version in sorted(versions, key=lambda version: -version.size):
-            digest, before, after = content.prefixes.get(version.size, (None, b"", b""))
-            if digest == version.digest:
-                continued = content.counts_lines and not {before, after} & {b"\r", b"\n"}
-                return Loaded(version.rows - continued, torn=continued and version.open_row)
+        for version in sorted(versions, key=lambda version: version.size)[::-1]:
+            digest, after = content.prefixes.get(version.size, (None, b""))
+            continued = content.counts_lines and after not in b"\r\n"
+            if digest == version.digest and not (continued and version.ending == "whole"):
+                return Loaded(version.rows - continued, torn=continued and version.ending == "row")
         return Loaded()
 
-    def record(self, name: str, stat: os.stat_result, version: Version) -> None:
-        earlier = [known for known in self._entry(name).get("versions", ()) if known[0] != version.digest]
-        self.changes[_PREFIX + name] = {"stamp": _stamp(stat), "versions": [*earlier[-_VERSIONS:], list(version)]}
+    def record(self, name: str, stat: os.stat_result, versions: list[Version]) -> None:
+        digests = {version.digest for version in versions}
+        earlier = [known for known in self._entry(name).get("versions", ()) if known[0] not in digests]
+        self.changes[_PREFIX + name] = {
+            "stamp": _stamp(stat),
+            "versions": [*earlier[-_VERSIONS:], *map(list, versions)],
+        }
 
     def refuse(self, name: str, stat: os.stat_result, options: str) -> None:
         versions = self._memory.get(_PREFIX + name, {}).get("versions", [])
@@ -93,4 +106,4 @@ def _stamp(stat: os.stat_result) -> list[int]:
 
 
 def _refusal(stat: os.stat_result, options: str) -> list[int | str]:
-    return [stat.st_size, stat.st_mtime_ns, stat.st_mode, stat.st_uid, options]
+    return [stat.st_size, stat.st_mtime_ns, stat.st_ino, stat.st_mode, stat.st_uid, options]

@@ -15,7 +15,9 @@ from levada.kit.job import Job
 
 _WILDCARD = re.compile(r"[*?\[]")
 # Hidden files, uploads in progress, office locks, and what other writers leave beside their data.
-_NOT_DATA = re.compile(r"(?is)\..*|~\$.*|.*\.(tmp|part|partial|filepart|crdownload|crc)|thumbs\.db|desktop\.ini")
+_NOT_DATA = re.compile(
+    r"(?is)\..*|~\$.*|.*\.(tmp|part|partial|filepart|crdownload|crc)|readme(\.\w+)?|thumbs\.db|desktop\.ini"
+)
 _MARKERS = re.compile(r"_(SUCCESS|metadata|common_metadata|committed_\d+|started_\d+)")
 
 

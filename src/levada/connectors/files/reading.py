@@ -60,6 +60,11 @@ def read_files(files: list[File], options: ReaderOptions, ledger: Ledger | None,
             intake.drop(file.part)
         elif ledger:
             _take_new_rows(file, file.content, ledger, intake)
+    if titled := [
+        (file.shown, file.content.titles) for file in files if file.done and file.content and file.content.titles
+    ]:
+        (shown, count), others = titled[0], f", and likewise in {len(titled) - 1} more" if len(titled) > 1 else ""
+        scope.job.notice(f"passed over {count} {'rows' if count > 1 else 'row'} above the header in {shown}{others}")
 
 
 def refuse(file: File, scope: Scope) -> None:
@@ -78,9 +83,12 @@ def _take_new_rows(file: File, content: Input, ledger: Ledger, intake: Intake) -
         intake.skip(file.part, at(file.part, loaded.rows))
     if loaded.torn:
         intake.suspect(at(file.part, loaded.rows + 1), "this line grew after its first part had been loaded as a row")
-    # Part of a JSON record is never a record, but part of a CSV line may pass for one.
-    open_row = content.ends_within_line and content.delimiter is not None and not file.last_is_broken
-    ledger.record(file.name, file.stat, Version(content.digest, content.size, file.rows, open_row))
+    version = Version(content.digest, content.size, file.rows - max(content.last_line_ends - 1, 0))
+    if content.ends_within_line:
+        # Part of a JSON record is never a record, but part of a CSV line may pass for one.
+        version = version._replace(ending="broken" if file.last_is_broken or content.delimiter is None else "row")
+    stems = [Version(*content.stem[:2], version.rows - content.stem[2])] if content.stem else []
+    ledger.record(file.name, file.stat, [*stems, version])
 
 
 def _tasks(

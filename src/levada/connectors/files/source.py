@@ -123,8 +123,11 @@ class FilesSource(Source, ReaderOptions):
                 refuse(file, scope)
                 ledger.refuse(file.name, file.stat, self._reader_digest())
         scope.batch.partial = plan["partial"] or sum(file.done for file in files) < len(plan["files"])
-        if not self.incremental and not any(file.done for file in files):
-            cause = next((f"{file.shown}: {file.error}" for file in files if file.error), "they are gone or changing")
+        if not self.incremental and not any(file.done and file.content and file.content.size for file in files):
+            cause = next(
+                (f"{file.shown}: {file.error.reason if scope.private else file.error}" for file in files if file.error),
+                "they are empty, gone or changing",
+            )
             raise Failure(f"none of the files of this full load can be read ({cause})")
         held = [
             [f.name, room, [f.stat.st_size, f.stat.st_mtime_ns] if f.done else None]
@@ -210,4 +213,6 @@ def _free_names(path: Path) -> Iterator[Path]:
     """daily.csv, daily.2.csv, daily.3.csv, ..."""
     stem, dot, extensions = PurePath(path).name.partition(".")
     yield path
+    while len(os.fsencode(stem + extensions)) > 240 and stem:  # room for the number
+        stem = stem[:-1]
     yield from (path.with_name(f"{stem}.{number}{dot}{extensions}") for number in count(2))
