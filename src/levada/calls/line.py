@@ -5,11 +5,9 @@ passing fault, `Refused` if the request itself is at fault, and anything else to
 """
 
 import asyncio
-import resource
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Literal, Self, TypeVar
@@ -25,7 +23,7 @@ B = TypeVar("B")
 
 # This many requests out of tries, with no answer to any request meanwhile, are an outage and not bad rows.
 _OUTAGE, _OUTAGE_FROM_THE_START = 10, 3
-_LEAST_ROOM, _MOST_RESENDS = 50, 20
+_LEAST_ROOM, _MOST_RESENDS, _OPENED_A_MILLISECOND = 50, 20, 12
 
 
 class Refused(Exception):
@@ -91,11 +89,12 @@ class Line:
         self._orders, self._due = deque[_Order](), deque[_Call]()
         self._unfinished: set[Future[list[Any]]] = set()
         self._workers: set[asyncio.Task[None]] = set()
-        self._free, self._room = service.concurrency, max(service.concurrency, _LEAST_ROOM)
+        self._free, self._unopened, self._room = 0, service.concurrency, max(service.concurrency, _LEAST_ROOM)
         self._timer: asyncio.TimerHandle | None = None
         self._answered, self._doubts = 0.0, 0
         self._error: BaseException | None = None
-        _allow_connections(service.concurrency)
+        loop.allow_connections(service.concurrency)
+        job.resources.shared(loop.promptly, loop.promptly)
 
     def submit(self, attempt: Callable[[A], Awaitable[B]], requests: Sequence[A]) -> Future[list[B | Refused]]:
         """Returns at once. The results are in the order of the requests, and in a dry run they are all `UNASKED`."""
@@ -128,7 +127,17 @@ class Line:
         self._orders.append(order)
         if self._error:
             self._fail(self._error)
+        if self._unopened == self._service.concurrency:
+            self._widen()
         self._dispatch()
+
+    def _widen(self) -> None:
+        """Requests that all start at once come back at once, and queue behind each other from then on."""
+        more = min(self._unopened, _OPENED_A_MILLISECOND)
+        self._free, self._unopened = self._free + more, self._unopened - more
+        self._dispatch()
+        if self._unopened:
+            asyncio.get_running_loop().call_later(0.001, self._widen)
 
     def _fail(self, error: BaseException) -> None:
         self._error = self._error or error
@@ -236,11 +245,3 @@ class Line:
         ):
             hint = "" if fault.sign == "unreachable" else ". If it is up, these rows are at fault; leave them out"
             raise Failure(f"`{self._service.name}` seems to be down ({fault.reason}); run again when it is back{hint}")
-
-
-def _allow_connections(count: int) -> None:
-    """Many systems let a process open only 256 or 1,024 files unless it asks for more."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < (wanted := 4 * count + 1024):
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))

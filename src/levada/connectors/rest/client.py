@@ -35,6 +35,7 @@ class Client:
         self._secrets = [text.encode() for text in spellings if _is_distinctive(text)]
         self._http = (
             ClientBuilder()
+            .runtime_multithreaded(True)
             .follow_redirects(False)
             .timeout(timedelta(seconds=resource.timeout))
             .user_agent(f"levada/{VERSION}")
