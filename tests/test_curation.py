@@ -49,11 +49,11 @@ def configure(project, type="postgres", load="incremental", table="scd1", rules=
     return project
 
 
-def event(op, at, id=None, before=None, **values):
+def event(op, lsn, id=None, before=None, **values):
     return {
         "before": {"id": id, **(before or {})} if op == "d" or before else None,
         "after": None if op in "dt" else {"id": id, **values},
-        "source": {"connector": "postgresql", "table": "people", "lsn": at, "ts_ms": at * 1000},
+        "source": {"connector": "postgresql", "table": "people", "lsn": lsn, "ts_ms": lsn * 1000},
         "op": op,
     }
 
@@ -61,6 +61,12 @@ def event(op, at, id=None, before=None, **values):
 def arrive(project, *events):
     project.write(f"inbox/{len(project.files('inbox')):03}.json", ndjson(*events))
     return project.run(FILE)
+
+
+def stored(project):
+    """How many events each of the first stages holds."""
+    folders = (project.root / name for name in ("formatted", "anonymized"))
+    return [sum(pq.read_metadata(path).num_rows for path in top.iterdir()) for top in folders if top.exists()]
 
 
 def leaks(project, *values):
@@ -135,7 +141,7 @@ def test_late_events_a_new_column_and_unchanged_values(project, load, rules):
     assert project.rows() == [
         {"id": 1, "name": "Anabela" if rules == [] else digest("Anabela"), "city": "Faro", "level": 2}
     ]
-    assert pq.read_table(project.root / "formatted").num_rows == 7
+    assert stored(project) == [7] * (1 if rules == [] else 2)
 
 
 def test_history_with_a_hashed_identifier(project):
@@ -147,12 +153,12 @@ def test_history_with_a_hashed_identifier(project):
 
 
 def test_a_full_load_rewrites_every_stage(project):
-    arrive(configure(project, load="full", table="scd2"), event("c", 1, 1, name="Ana", city="Faro"))
+    arrive(configure(project, load="full"), event("c", 1, 1, name="Ana", city="Faro"))
     arrive(project, event("c", 2, 2, name="Rui", city="Beja"))
     (project.root / "inbox/000.json").unlink()
-    configure(project, load="full", table="scd2", rules=[rule("name"), rule("city")]).run(FILE)
+    configure(project, load="full", rules=[rule("name"), rule("city")]).run(FILE)
     assert [(row["id"], row["city"]) for row in project.rows()] == [(2, digest("Beja"))]
-    assert [pq.read_table(project.root / folder).num_rows for folder in ("formatted", "anonymized")] == [1, 1]
+    assert stored(project) == [1, 1]
 
 
 @pytest.mark.parametrize("stage", range(3))
@@ -169,7 +175,7 @@ def test_a_kill_in_any_stage_loses_and_doubles_nothing(project, stage, step):
         levada.load(project.root / FILE).run(listener=listen)
     arrive(project, event("u", 2, 1, name="Anabela"))
     assert project.column("name", by="valid_from") == [digest("Ana"), digest("Anabela")]
-    assert [pq.read_table(project.root / folder).num_rows for folder in ("formatted", "anonymized")] == [2, 2]
+    assert stored(project) == [2, 2]
 
 
 def encoded(format, rows):

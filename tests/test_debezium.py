@@ -159,7 +159,9 @@ def captured(tmp_path_factory):
             connection.execute("insert into items (id, name) values (0, %s)", [LAST])
             messages = until(LAST)
         rows = connection.cursor(row_factory=dict_row).execute("select * from items order by id").fetchall()
-    return messages, [{**row, "token": row["token"] and str(row["token"])} for row in rows]
+    for row in rows:  # a table holds a UUID as text, and every timestamp in UTC
+        row.update(token=row["token"] and str(row["token"]), seen=row["seen"] and row["seen"].replace(tzinfo=UTC))
+    return messages, rows
 
 
 def load(project, messages, batches, file="pipeline.yaml"):

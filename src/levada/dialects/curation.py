@@ -49,7 +49,7 @@ class Place(Options):
 class Events(Place):
     """Any further key is an option of the `files` source, which checks it."""
 
-    model_config = ConfigDict(extra="allow")
+    model_config = ConfigDict(extra="ignore")
 
 
 class Parquet(Place):
@@ -159,7 +159,10 @@ def typesetting(path: Path, text: str) -> list[Problem]:
 
 def translate(foreign: Foreign) -> Json:
     file = Curation.parse(foreign.data)
-    stages = [_formatter(file), *([_anonymization(file, file.anonymization)] if file.anonymization else [])]
+    stages = [
+        _formatter(file, foreign.data["event_formatter"]["input"]),
+        *([_anonymization(file, file.anonymization)] if file.anonymization else []),
+    ]
     return _given(
         name=file.dag_name,
         description=file.snapshot.table_name and rewritten(file.snapshot.table_name, "Builds the table {}.".format),
@@ -170,7 +173,7 @@ def translate(foreign: Foreign) -> Json:
     )
 
 
-def _formatter(file: Curation) -> Json:
+def _formatter(file: Curation, events: Json) -> Json:
     stage, steps = file.event_formatter, list[Json]()
     if file.is_log:
         options = {"format": "debezium", "key": file.snapshot.config.identifiers, **stage.cdc}
@@ -183,7 +186,7 @@ def _formatter(file: Curation) -> Json:
         steps.append({"cdc": options})
     return {
         "name": "event_formatter",
-        "source": _source(file, stage.input, {"wait": "10s", **(stage.input.model_extra or {})}),
+        "source": _source(file, stage.input, {"wait": "10s", **events}),
         "steps": [*steps, {"sql": _packing(file)}],
         "sink": {"files": {"path": stage.output.dated, "format": "parquet"}},
     }
@@ -243,7 +246,7 @@ def _snapshot(file: Curation) -> Json:
 
 
 def _source(file: Curation, place: Place, options: Json) -> Json:
-    return {"files": {"path": place.dated, **options, "load": file.load_type}}
+    return {"files": {"path": None, **options} | {"path": place.dated, "load": file.load_type}}
 
 
 def _given(**keys: Any) -> Json:
