@@ -10,7 +10,7 @@ from change_log import SAME, drop, event, fold, history, load
 from deltalake import DeltaTable, write_deltalake
 from project import counts
 
-from levada.tables.scd import ranges
+from levada.tables.scd import memory
 
 MODES = pytest.mark.parametrize("mode", ["scd1", "scd2"])
 
@@ -35,7 +35,7 @@ def snapshot(project, text, **arguments):
 
 @pytest.fixture
 def small_ranges(monkeypatch):
-    monkeypatch.setattr(ranges, "MOST_EVENTS", 10)
+    monkeypatch.setattr(memory, "MOST_EVENTS", 10)
 
 
 def test_scd1_has_only_live_rows_and_no_columns_of_ours(project):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from project import PROTOCOL_STEPS, Killed, Project
 
-from levada.tables.scd import ranges
+from levada.tables.scd import memory
 
 
 def random_log(random, keys):
@@ -36,15 +36,17 @@ def test_any_delivery_gives_the_ordered_fold(mode, random):
     arrivals = log + random.choices(log, k=random.randint(0, 20))
     if random.random() < 0.8:
         random.shuffle(arrivals)
-    cuts = sorted(random.choices(range(len(arrivals)), k=random.randint(0, 4)))
+    cuts = sorted(random.choices(range(len(arrivals)), k=random.randint(0, 6)))
     # Tiny ranges, so that they are cut, joined and left alone as in a large table.
-    with TemporaryDirectory() as folder, patch.object(ranges, "MOST_EVENTS", random.choice([2, 5, 1000])):
+    with TemporaryDirectory() as folder, patch.object(memory, "MOST_EVENTS", random.choice([2, 5, 1000])):
         project = Project(folder).pipeline(delta={"mode": mode, "key": "id", "track": track})
         for start, end in zip([0, *cuts], [*cuts, len(arrivals)], strict=True):
             if start < end:
                 drop(project, [{"v": None, "doc": None} | change for change in arrivals[start:end]])
                 with suppress(Killed):
                     project.run(killed_when=random.choice([None, None, *PROTOCOL_STEPS]))
+            if start < end and random.random() < 0.2:
+                assert project.command("maintain", "--retain", "0s").code == 0
         project.run()
         expected = fold(log, ["v", "doc"], track)
         if mode == "scd2":

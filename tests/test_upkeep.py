@@ -17,7 +17,7 @@ import levada
 from levada.base import storage
 from levada.kit.events import Reached
 from levada.tables import erase
-from levada.tables.scd import ranges
+from levada.tables.scd import memory
 from levada.tables.snapshot import Snapshot
 
 ANN = "ann@private.example"
@@ -118,13 +118,13 @@ def test_an_scd_table_takes_late_events_after_maintain_and_a_restore(project):
 
 @pytest.fixture(params=["scd1", "scd2"])
 def customers(project, request, monkeypatch):
-    monkeypatch.setattr(ranges, "MOST_EVENTS", 2)
+    monkeypatch.setattr(memory, "MOST_EVENTS", 2)
     delta = {"mode": request.param, "key": "id", "partition_by": "town"}
     project.pipeline({"expect": {"has_town": "town <> '?' or _op = 'd'"}}, delta=delta)
     others = [event("c", 1, f"other-{n}", email=f"{n}@example.com", town="Porto") for n in range(6)]
     ann = [
         event("u", at, "key-of-ann", email=email, town=town)
-        for at, email, town in [(1, ANN, "Annsville"), (2, "new@private.example", "Porto"), (3, None, "?")]
+        for at, email, town in [(1, "old@private.example", "Annsville"), (2, ANN, "Porto"), (3, None, "?")]
     ]
     load(project, [*others, ann[0]], [*ann[1:], event("u", 3, "other-0", email="", town="?")])
     return project

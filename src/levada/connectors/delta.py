@@ -120,14 +120,14 @@ class DeltaTarget(Target):
         options = self._options
         table, mode = self._table, options.mode
         if mode == "scd1" or mode == "scd2":
-            from levada.tables.scd import events, merge
+            from levada.tables.scd import events, stage
 
             names = ([name.lower() for name in own] for own in (options.key, options.order_by, options.track))
             is_full = bool(self._source and not self._source.incremental)
             if is_full:
                 self._check_is_not_stale(scope.job)
             rules = events.Rules(mode, *names)
-            self._change = merge.stage(table, chunks, rules, options.partition_by, scope, self._prefix, is_full)
+            self._change = stage.stage(table, chunks, rules, options.partition_by, scope, self._prefix, is_full)
         elif (is_scd := table.marker(SCD_MARKER)) and mode != "overwrite":
             raise Failure(f"{self._path} is an SCD table, which `mode: {mode}` would break; write to another path")
         else:

@@ -35,7 +35,8 @@ def find_people(table: Snapshot, condition: Condition) -> list[pa.Table]:
     found += in_parallel(matching, (rows for file in table.files for rows in table.read(file, names)))
     if memory and condition.fits(columns := memory.rules.columns(table.schema)):  # deleted rows and earlier values too
         wanted = pa.schema(map(columns.field, names))
-        found += in_parallel(lambda shard: matching(conform(read_events(table.path, shard), wanted)[0]), memory.shards)
+        layers = (name for shard in memory.shards for name in shard.layers)
+        found += in_parallel(lambda name: matching(conform(read_events(table.path, name), wanted)[0]), layers)
     people = [distinct(map(condition.values, [named, *found]))]
     if key:
         found += [named] if set(key) <= set(named.column_names) else []

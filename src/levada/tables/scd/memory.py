@@ -18,21 +18,30 @@ from levada.types.names import TIMESTAMPTZ
 FORMAT = 1
 FOLDER = "_levada/.scd"  # no pipeline's state has a name with a leading dot
 _NO_TRUNCATES = pa.schema({GONE: pa.bool_(), TIME: TIMESTAMPTZ, ARRIVAL: pa.int64()}).empty_table()
+MOST_EVENTS = 131_072
+_MOST_LAYERS = 12
 _KEEP_ROWS = ("OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "ADD COLUMN")
 
 
 class Shard(NamedTuple):
     """A range of keys."""
 
-    events: str
-    """The file that holds them, in source order."""
-    count_: int
+    layers: dict[str, int]
+    """The files of its events, and how many each has. The first is settled; later ones are as they came."""
     size: int
     is_compressed: bool
     files: dict[str, int]
     """The table's files with the rows of these keys, and how many each has."""
     bounds: pa.Table
     """The lowest key and the highest."""
+
+    @property
+    def events(self) -> int:
+        return sum(self.layers.values())
+
+    def has_room(self, events: int) -> bool:
+        """Whether these may become one more layer, which spares writing all its events again."""
+        return len(self.layers) < _MOST_LAYERS and 2 * (self.events + events) <= 3 * next(iter(self.layers.values()))
 
 
 @dataclass
@@ -51,6 +60,12 @@ class Memory:
     @property
     def rows(self) -> int:
         return sum(sum(shard.files.values()) for shard in self.shards)
+
+    def capacity(self, room: int, events: int = 0, size: int = 0) -> int:
+        """How many events make a range, given those that arrive and their size. A range may grow to twice that."""
+        events, size = events + sum(s.events for s in self.shards), size + sum(s.size for s in self.shards)
+        room = min(room // (25 * (pa.cpu_count() + 1)), 64 << 20)
+        return max(1, min(MOST_EVENTS, room * events // max(size, 1)))
 
     def describes(self, table: Snapshot) -> bool:
         return {path for shard in self.shards for path in shard.files} == {file.path for file in table.files}
@@ -101,9 +116,9 @@ def recall(table: Snapshot) -> Memory | None:
     return memory
 
 
-def read_events(table: Path, shard: Shard) -> pa.Table:
+def read_events(table: Path, name: str) -> pa.Table:
     try:
-        with pa.memory_map(str(table / FOLDER / shard.events)) as file:
+        with pa.memory_map(str(table / FOLDER / name)) as file:
             return pa.ipc.open_file(file).read_all()
     except (FileNotFoundError, pa.ArrowInvalid):
         raise _lost(table) from None

@@ -1,32 +1,23 @@
-"""Stages a batch for an SCD table: the ranges that it touches are folded again, and written where they differ."""
+"""Folds one range of keys, and writes what differs from the files that it has."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, time
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada.base.arrays import find, require
+from levada.base.arrays import require
 from levada.base.errors import Failure
-from levada.base.scratch import Held
-from levada.base.threads import in_parallel
-from levada.kit import changes
-from levada.kit.batch import Scope
-from levada.kit.rows import AT, Chunks
-from levada.tables import write
 from levada.tables.files import DataFile, split, write_file
-from levada.tables.forgotten import Forgotten
 from levada.tables.scd import events as ev
-from levada.tables.scd.events import VALIDITY, Rules
 from levada.tables.scd.fold import fold, settle
-from levada.tables.scd.full import FullLoad, ranked, reconcile, rejected_keys
-from levada.tables.scd.intake import Intake, retyped
-from levada.tables.scd.memory import Memory, Shard, read_events, recall, write_events
-from levada.tables.scd.ranges import Range, capacity, deal
+from levada.tables.scd.full import FullLoad, reconcile
+from levada.tables.scd.intake import retyped
+from levada.tables.scd.memory import Memory, Shard, read_events, write_events
+from levada.tables.scd.ranges import Range
 from levada.tables.snapshot import Change, Snapshot
 from levada.types.merge import conform
 
@@ -57,8 +48,8 @@ class Merge:
         """Whether the table's files are still those of its ranges, and not what another tool has compacted them to."""
         return self.memory.describes(self.table)
 
-    def remembered(self, shard: Shard) -> pa.Table:
-        return self.retyped(read_events(self.table.path, shard))
+    def remembered(self, shard: Shard) -> list[pa.Table]:
+        return [self.retyped(read_events(self.table.path, name)) for name in shard.layers]
 
     def retyped(self, events: pa.Table) -> pa.Table:
         events, lost = retyped(events, self.memory.rules.columns(self.schema), self.memory.rules)
@@ -68,13 +59,14 @@ class Merge:
 
     def range(self, number: int, part: Range) -> Merged:
         key = self.memory.rules.key
-        known = [part.own(self.remembered(part.shard), key)] if part.shard else []
-        events = ev.joined([*known, *part.arrived()])
-        events = reconcile(events, self.memory.truncates, key, self.load) if self.load else settle(events, key)
-        return self.store(number, events, None if part.is_cut else part.shard)
+        known = [part.own(layer, key) for layer in self.remembered(part.shard)] if part.shard else []
+        events, before = ev.joined([*known, *part.arrived()]), None if part.is_cut else part.shard
+        if self.load:
+            return self.store(number, reconcile(events, self.memory.truncates, key, self.load), before)
+        return self.store(number, settle(events, key), before, events[sum(map(len, known)) :])
 
-    def store(self, number: int, events: pa.Table, before: Shard | None) -> Merged:
-        """Folds settled events, and writes the rows and events that `before` does not already have."""
+    def store(self, number: int, events: pa.Table, before: Shard | None, arrived: pa.Table | None = None) -> Merged:
+        """`events` are settled. `arrived` says, where that is known, what they have more than `before`."""
         rules, shards, added = self.memory.rules, list[Shard](), list[DataFile]()
         rows, events, unknown = fold(events, self.memory.truncates, rules)
         rows = conform(rows, self.schema)[0]
@@ -87,14 +79,8 @@ class Merge:
                 if not (file and held[file.path] == body.num_rows and self._holds(file, body)):
                     added.append(file := write_file(self.table.path, name, body, self.partition_by, partition))
                 files[file.path] = body.num_rows
-            is_reusable = before and before.count_ == len(own_events) and before.is_compressed >= self.compresses
-            if before and is_reusable and read_events(self.table.path, before) == own_events:
-                shards.append(before._replace(files=files))
-                continue
-            write_events(self.table.path, name := f"{name}.arrow", own_events, self.compresses)
-            key = [require(own_events.column_names, column) for column in rules.key]
-            bounds = own_events.select(key).take([0, len(own_events) - 1])
-            shards.append(Shard(name, len(own_events), own_events.nbytes, self.compresses, files, bounds))
+            is_whole = len(own_events) == len(events)
+            shards.append(self._shard(f"{name}.arrow", own_events, files, before if is_whole else None, arrived))
         return Merged(shards, added, unknown)
 
     def change(self, results: Sequence[Merged]) -> Change:
@@ -105,6 +91,22 @@ class Merge:
         kept = {path for shard in shards for path in shard.files}
         removed = [] if self.replaces_all else [file for file in self.table.files if file.path not in kept]
         return Change(self.schema, self.partition_by, added, removed, self.replaces_all, self.memory.id)
+
+    def _shard(
+        self, name: str, events: pa.Table, files: dict[str, int], before: Shard | None, arrived: pa.Table | None
+    ) -> Shard:
+        key = [require(events.column_names, column) for column in self.memory.rules.key]
+        bounds, layers, written = events.select(key).take([0, len(events) - 1]), {}, events
+        is_alike = before and before.is_compressed >= self.compresses and [*before.layers.values()] == [len(events)]
+        if before and is_alike and self.remembered(before) == [events]:
+            return before._replace(files=files)
+        if before and arrived and before.has_room(len(arrived)):
+            # A layer keeps events that the fold has dropped, so the bounds must be around those too.
+            keys = ev.joined(part.select(key) for part in (bounds, before.bounds, arrived))
+            layers, written, bounds = before.layers, arrived, ev.in_order(keys, key, ()).take([0, len(keys) - 1])
+        write_events(self.table.path, name, written, self.compresses)
+        size = written.nbytes + (before.size if before and layers else 0)
+        return Shard({**layers, name: len(written)}, size, self.compresses, files, bounds)
 
     def _holds(self, file: DataFile, rows: pa.Table) -> bool:
         def is_same(name: str) -> bool:
@@ -125,95 +127,3 @@ class Merge:
         cuts = pc.unique(keys[0].take(pa.arange(0, events.num_rows, size)))
         of_events, of_rows = (pairwise([*pc.search_sorted(own, cuts).to_pylist(), len(own)]) for own in keys)
         yield from ((events[a:b], rows[c:d]) for (a, b), (c, d) in zip(of_events, of_rows, strict=True))
-
-
-def stage(
-    table: Snapshot, chunks: Chunks, rules: Rules, partition_by: Sequence[str], scope: Scope, prefix: str, is_full: bool
-) -> Change:
-    table.check_writable()
-    job, scratch, now = scope.job, scope.batch.scratch, datetime.now(UTC)
-    before = _checked(table, rules, job.name, is_full)
-    is_log, schema, partition_by, chunks = _shape(table, chunks, rules, partition_by, scope)
-    moment = now if job.date >= now.date() else datetime.combine(job.date, time(), UTC)
-    columns, forgotten = rules.columns(schema), Forgotten(table.path)
-    intake = Intake(rules, columns, list(partition_by), scope, moment, is_full)
-    memory = replace(before, rules=rules, id=scope.batch.attempt, writers=sorted({*before.writers, job.name}))
-    memory.day = job.date.isoformat() if is_full else before.day
-    merge = Merge(table, memory, schema, partition_by, prefix, 0)
-    merge.replaces_all = table.is_bare or write.needs_rewrite(table, schema)
-
-    def numbered() -> Iterator[tuple[pa.Table, int]]:
-        for rows in chunks:
-            yield rows, memory.arrivals
-            memory.arrivals += rows.num_rows
-
-    held, wipes, size, shards = list[Held](), list[pa.Table](), 0, before.shards
-    if shards and any(field.type != columns.field(field.name).type for field in shards[0].bounds.schema):
-        held, shards = [scratch.hold(merge.remembered(shard)) for shard in shards], []  # wider keys sort differently
-    for events, truncates in in_parallel(lambda chunk: intake.take(*chunk, forgotten), numbered()):
-        held += [scratch.hold(events)] if events.num_rows else []
-        wipes += [truncates] if truncates.num_rows else []
-        size += events.nbytes
-    memory.truncates = merge.retyped(before.truncates)
-    if is_full and (held or shards):
-        key = pa.schema(columns.field(require(columns.names, name)) for name in rules.key)
-        spared = rejected_keys(scope.batch, key, is_log)
-        merge.load = FullLoad(is_log, before.arrivals, memory.arrivals, moment, spared)
-        if spared is None and before.shards:
-            job.notice("no key counts as deleted in this load, since rows of unknown keys were rejected or not read")
-    if is_full and is_log:
-        memory.truncates = ranked(memory.truncates)
-    if wipes:
-        memory.truncates = settle(ev.joined([memory.truncates, *wipes]), ())
-    count = sum(shard.count_ for shard in before.shards) + memory.arrivals - before.arrivals
-    memory.arrivals += 1  # for the events that a full load implies
-    merge.most = capacity(count, size + sum(shard.size for shard in before.shards), job.memory)
-    is_all = is_full or bool(wipes) or merge.replaces_all or rules != before.rules or not merge.is_intact
-
-    def merged(task: tuple[int, Range]) -> Merged:
-        number, part = task
-        if part.pieces or part.is_cut or (part.shard and is_all):
-            return merge.range(number, part)
-        return Merged([part.shard] if part.shard else [], [])
-
-    results = list(in_parallel(merged, enumerate(deal(held, shards, rules.key, merge.most, scratch))))
-    if unknown := sum(result.unknown for result in results):
-        job.notice(f"{unknown:,} unchanged values are null until the event that holds them arrives")
-    return merge.change(results)
-
-
-def _checked(table: Snapshot, rules: Rules, writer: str, is_full: bool) -> Memory:
-    if (memory := recall(table)) is None:
-        if table.files:
-            raise Failure(f"{table.path} has rows that no `{rules.mode}` sink wrote, so their order is unknown; "
-                          "write to a new path")  # fmt: skip
-        return Memory(rules)
-    for option in ("mode", "key", "order_by"):
-        if (was := getattr(memory.rules, option)) != getattr(rules, option):
-            shown = was if option == "mode" else f"[{', '.join(was)}]"
-            raise Failure(f"the table was built with `{option}: {shown}`; say the same, or write to a new path")
-    if is_full and (others := [name for name in memory.writers if name != writer]):
-        raise Failure(
-            f"a full load would delete the keys that the pipeline `{others[0]}` has written to this table. If this is "
-            f"that one, say `name: {others[0]}`; if not, use `load: incremental` or a table of its own"
-        )
-    return memory
-
-
-def _shape(
-    table: Snapshot, chunks: Chunks, rules: Rules, partition_by: Sequence[str], scope: Scope
-) -> tuple[bool, pa.Schema, Sequence[str], Chunks]:
-    """Whether the rows are change events, the table's columns and partitions after this batch, and the rows."""
-    if (first := next(chunks, None)) is None:
-        return False, *write.shape_without_rows(table, partition_by), chunks
-    is_log, chunks = changes.are_changes(first.schema), chain([first], chunks)
-    incoming = pa.schema(f for f in first.schema if f.name != AT and not (is_log and f.name in changes.TYPES))
-    if not incoming.names:  # nothing but truncates and tombstones
-        return is_log, *write.shape_without_rows(table, partition_by), chunks
-    added = VALIDITY if rules.mode == "scd2" else pa.schema([])
-    if taken := next(filter(None, (find(incoming.names, name) for name in added.names)), None):
-        raise Failure(f"`scd2` adds the column `{taken}`, which the rows have already; `rename` theirs")
-    schema, partition_by, chunks = write.shape(table, chunks, incoming, partition_by, scope, added)
-    for name in [*rules.key, *rules.order_by, *rules.track]:
-        require(rules.columns(schema).names, name)
-    return is_log, schema, partition_by, chunks

@@ -12,7 +12,6 @@ from levada.base.threads import in_parallel
 from levada.tables.scd import events as ev
 from levada.tables.scd.memory import Shard
 
-MOST_EVENTS = 131_072
 _SAMPLES = 128  # for each range
 
 
@@ -39,12 +38,6 @@ class Range:
             some, self.pieces = self.pieces[:200], self.pieces[200:]
             parts = [held.load()[start:end] for held, start, end in some]
             yield from [ev.joined(parts)] if self.pieces else parts
-
-
-def capacity(count: int, size: int, memory: int) -> int:
-    """How many events like these make a range. It may grow to twice that."""
-    room = min(memory // (25 * (pa.cpu_count() + 1)), 64 << 20)
-    return max(1, min(MOST_EVENTS, room * count // max(size, 1)))
 
 
 def deal(chunks: list[Held], shards: Sequence[Shard], key: Sequence[str], most: int, scratch: Scratch) -> list[Range]:

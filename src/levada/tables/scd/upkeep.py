@@ -12,9 +12,9 @@ from levada.base.arrays import Mask
 from levada.base.errors import Failure
 from levada.base.threads import in_parallel
 from levada.tables.scd import events as ev
+from levada.tables.scd.fold import settle
 from levada.tables.scd.memory import FOLDER, Memory, Shard, load, manifest, recall
 from levada.tables.scd.merge import Merge, Merged
-from levada.tables.scd.ranges import capacity
 from levada.tables.snapshot import SCD_MARKER, Change, Snapshot
 
 
@@ -22,7 +22,7 @@ def compacted(table: Snapshot, memory: Memory, prefix: str, room: int) -> Change
     """Joins small neighbouring ranges, and compresses the events that batches wrote in haste."""
     merge, groups = _merge(table, memory, prefix, room), list[list[Shard]]()
     for shard in merge.memory.shards:
-        if not groups or sum(member.count_ for member in groups[-1]) + shard.count_ > merge.most:
+        if not groups or sum(member.events for member in groups[-1]) + shard.events > merge.most:
             groups.append([])
         groups[-1].append(shard)
 
@@ -30,10 +30,10 @@ def compacted(table: Snapshot, memory: Memory, prefix: str, room: int) -> Change
         number, group = task
         if len(group) == 1 and group[0].is_compressed and merge.is_intact:
             return Merged(group, [])
-        return merge.store(number, ev.joined(map(merge.remembered, group)), group[0] if len(group) == 1 else None)
+        return merge.store(number, _settled(merge, group), group[0] if len(group) == 1 else None)
 
     results = list(in_parallel(joined, enumerate(groups)))
-    is_same = [s.events for result in results for s in result.shards] == [shard.events for shard in memory.shards]
+    is_same = [s.layers for result in results for s in result.shards] == [shard.layers for shard in memory.shards]
     return None if is_same and merge.is_intact else merge.change(results)
 
 
@@ -43,7 +43,7 @@ def without(table: Snapshot, memory: Memory, prefix: str, room: int, among: Call
 
     def erased(task: tuple[int, Shard]) -> Merged:
         number, shard = task
-        if (mask := among(events := merge.remembered(shard))) is None and merge.is_intact:
+        if (mask := among(events := _settled(merge, [shard]))) is None and merge.is_intact:
             return Merged([shard], [])
         return merge.store(number, events if mask is None else events.filter(pc.invert(mask)), shard)
 
@@ -60,11 +60,14 @@ def files_in_use(table: Snapshot, since: float) -> Iterator[str]:
     ids |= {current.id} if (current := recall(table)) else set()
     for id in filter(None, ids):
         with suppress(Failure):  # an earlier, shorter retention has taken it
-            yield from (f"{FOLDER}/{shard.events}" for shard in load(table.path, id).shards)
+            yield from (f"{FOLDER}/{name}" for shard in load(table.path, id).shards for name in shard.layers)
             yield f"{FOLDER}/{manifest(table.path, id).name}"
 
 
+def _settled(merge: Merge, shards: list[Shard]) -> pa.Table:
+    return settle(ev.joined(layer for shard in shards for layer in merge.remembered(shard)), merge.memory.rules.key)
+
+
 def _merge(table: Snapshot, memory: Memory, prefix: str, room: int) -> Merge:
-    most = capacity(sum(shard.count_ for shard in memory.shards), sum(shard.size for shard in memory.shards), room)
     renewed = replace(memory, id=int.from_bytes(os.urandom(8)) >> 1 | 1)
-    return Merge(table, renewed, table.schema, table.partition_by, prefix, most, compresses=True)
+    return Merge(table, renewed, table.schema, table.partition_by, prefix, memory.capacity(room), compresses=True)
