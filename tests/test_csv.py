@@ -121,6 +121,11 @@ def test_a_file_in_doubt_waits_for_the_option_that_its_reject_names(project, con
     assert project.column("v")[0] == expected
 
 
+def test_a_stated_decimal_mark_does_not_overrule_what_a_column_shows(project):
+    load(project, "a;b\n1.5;1.500\n1.500;7\n", decimal=",")
+    assert project.rows(by="b") == [{"a": 1.5, "b": 7}, {"a": 1.5, "b": 1500}]
+
+
 def test_each_file_settles_its_own_spelling_with_any_of_its_columns(project):
     project.pipeline()
     project.write("inbox/eu.csv", "id;day;other;n;m\n1;01/02/2026;31/03/2026;1.234;1.000,5\n")

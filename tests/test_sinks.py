@@ -129,6 +129,13 @@ def test_one_file_keeps_its_rows_as_columns_come(project, name):
     ]
 
 
+@pytest.mark.parametrize("format", ["csv", "json", "parquet", "orc"])
+def test_files_take_every_type_and_give_text_back_as_text(project, format):
+    steps = {"derive": {"span": "[interval 1 day]", "doc": "'[1]'::json", "n": "1::ubigint", "day": "'01/02/2026'"}}
+    drops(project.pipeline(steps, sink={"files": {"path": "out", "format": format}}), "id\n1\n")
+    assert query(project, "select day, n::integer as n from output") == [{"day": "01/02/2026", "n": 1}]
+
+
 def test_csv_is_quoted_only_where_needed(project):
     drops(project.pipeline(sink={"files": "all.csv"}), ndjson({"id": 1, "a,b": "", "c": None, "d": [1, 2]}))
     drops(project, ndjson({"id": 2, "a,b": "x"}))

@@ -37,6 +37,16 @@ def python(body, **options):
         ({"derive": {"x": "(1.15::double * 100)::integer"}}, "x", [115] * 3, None),
         ({"derive": {"x": "coalesce(n, null::integer, (select 7))"}}, "x", [4, 0, 7], None),
         ({"derive": {"x": "if(n = 0, error('no stores'), id)"}}, "x", [1, 3], "no stores"),
+        ({"derive": {"x": "concat_ws('-', *columns(*))"}}, "x", ["1-4-1", "2-0-1.75", "3"], None),
+        ({"derive": {"x": "to_json(input)->>'n'"}}, "x", ["4", "0", None], None),
+        (
+            {"derive": {"t": "'2026-01-01T23:30:00-05:00'", "x": "day(t::date) * 100 + hour(t::timestamp)"}},
+            "x",
+            [204] * 3,
+            None,
+        ),
+        ({"derive": {"x": "$run_date::date > '2000-01-01'::date"}}, "x", [True] * 3, None),
+        ({"derive": {"empty": "null", "x": "year(empty)"}}, "x", [None] * 3, None),
         ({"derive": {"x": "[i + id for i in [1]]"}}, "x", [[2], [3], [4]], None),
         ({"derive": {"n": "n + 0.5"}, "when": "id = 2"}, "n", [4, Decimal("0.5"), None], None),
         ({"derive": {"name": "'x'"}, "when": "8 / n = 2", "name": "mark"}, "name", ["x", None], "Division"),
@@ -83,6 +93,9 @@ def test_a_step(step, column, expected, reason):
         ({"sql": "select v::integer from input"}, "round()"),
         ({"sql": "from read_csv('https://localhost:1/a.csv')"}, "httpfs"),
         (python("return row['idd']"), "did you mean `id`"),
+        ({"filter": "v > 1"}, "`cast` it first"),
+        (python("raise SystemExit(0)"), "SystemExit"),
+        (python("return b'\\xff' if value else 'x'"), "mix bytes"),
         (python("return undefined_name"), "NameError"),
         ({"python": {"function": "no_such_module:f"}}, "ModuleNotFoundError"),
     ],
@@ -99,6 +112,21 @@ def test_a_reject_shows_the_row_as_it_came_to_the_step():
         {"step": "cast", "origin": "row 2", "row": '{"v":"1.75","id":2}'}
     ]
     assert result.summary.steps == {"select": {"in": 3, "out": 3}, "cast": {"in": 3, "out": 2}}
+
+
+def test_sql_takes_a_column_that_has_no_values_yet():
+    assert process({"sql": "select year(d) as y from input"}, rows=[{"d": None}]).output.to_pylist() == [{"y": None}]
+
+
+def test_a_cast_gives_the_same_values_whatever_was_inferred(project):
+    project.pipeline({"cast": {"code": "text", "n": "double", "day": "date"}})
+    project.write("inbox/a.csv", "code;n;day\n1.10;1.234;01/02/2026\n1.50;2,125;31/03/2026\n2;x;soon\n3;2,5;\n")
+    assert project.run().rejected == 1
+    assert [tuple(row.values()) for row in project.rows()] == [
+        ("1.10", 1234, date(2026, 2, 1)),
+        ("1.50", 2.125, date(2026, 3, 31)),
+        ("3", 2.5, None),
+    ]
 
 
 def test_parameters_are_bound_values():

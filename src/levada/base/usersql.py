@@ -1,4 +1,4 @@
-"""SQL that a user wrote: checked when the pipeline loads, and guarded against silent rounding."""
+"""SQL that a user wrote: checked when the pipeline loads, and guarded against casts that change a value silently."""
 
 import json
 import re
@@ -12,11 +12,15 @@ from levada.base import sql
 from levada.base.errors import Failure, suggest
 
 _WHOLE = re.compile(r"(?i)u?(tiny|small|big|huge)?int(eger|\d+)?|long|short|signed")
-# DuckDB rounds 1.75 to 2 when it casts. A few units in the last place are only the noise of binary fractions.
+_MOMENT = re.compile(r"(?i)date(time)?|timestamp(_[mnu]?s)?")
+# What a cast is given in place of its value `_x`. DuckDB would round 1.75 to 2, and would drop a text's UTC offset.
+# A few units in a number's last place are only the noise of binary fractions.
 _NUMBER = "try_cast(_x as double)"
-_GUARD = f"""select case when abs({_NUMBER} - round({_NUMBER})) > 1e-15 * greatest(1, abs({_NUMBER}))
-    then {{otherwise}} else _x end"""
-_REFUSE = "cast_to_type(_x || ' is not a whole number; use round() to round it', _x)"
+_IS_FRACTION = f"abs({_NUMBER} - round({_NUMBER})) > 1e-15 * greatest(1, abs({_NUMBER}))"
+_REFUSED = "cast_to_type(_x || ' is not a whole number; use round() to round it', _x)"
+_HAS_OFFSET = r"typeof(_x) = 'VARCHAR' and regexp_matches(_x::varchar, ':\d\d(\.\d+)?[-+]\d\d')"
+_IN_UTC = "coalesce(cast_to_type(try_cast(_x::varchar as timestamptz)::timestamp::varchar, _x), _x)"
+_UNGUARDED = {"random", "unnest"}  # a guard works its value out several times
 
 ON_FIRST_USE: dict[str, Callable[[str], None]] = {}
 """Functions of Levada's own by name, each with what defines it once a statement calls it."""
@@ -35,9 +39,9 @@ class Select:
                 ON_FIRST_USE[function](function)
                 del ON_FIRST_USE[function]
         guarded = deepcopy(self.tree)
-        casts = [node for node in _walk(guarded) if _may_round(node)]
-        for cast in reversed(casts):
-            cast["child"] = _guarded(cast["child"], cast["try_cast"])
+        casts = [(node, guard) for node in _walk(guarded) if (guard := _guard_for(node))]
+        for cast, guard in reversed(casts):
+            cast["child"] = _guarded(cast["child"], guard)
         self.sql = _call("json_deserialize_sql", json.dumps({"statements": [{"node": guarded}]})) if casts else text
 
     def undefined(self, params: Mapping[str, Any]) -> str | None:
@@ -61,7 +65,7 @@ def _parse(text: str) -> dict[str, Any]:
     if parsed["error"] and parsed["error_type"] == "parser":
         raise ValueError(f"this SQL does not parse: {parsed['error_message']}")
     if parsed["error"] or len(parsed["statements"]) != 1:
-        raise ValueError("expected one SELECT statement")
+        raise ValueError("expected one SELECT statement (a PIVOT must list its values with IN)")
     return dict(parsed["statements"][0]["node"])
 
 
@@ -72,18 +76,23 @@ def _walk(tree: Any) -> Iterator[dict[str, Any]]:
         yield from _walk(child)
 
 
-def _may_round(node: dict[str, Any]) -> bool:
-    if node.get("class") != "CAST" or not _WHOLE.fullmatch(node["type_expr"].get("type_name", "")):
-        return False
-    child = node["child"]
-    is_null = child.get("literal", {}).get("kind") == "NULL_LITERAL"
-    return not is_null and child.get("function_name") not in ("floor", "ceil", "ceiling", "unnest")
+def _guard_for(node: dict[str, Any]) -> str | None:
+    if node.get("class") != "CAST" or any(part.get("function_name") in _UNGUARDED for part in _walk(node["child"])):
+        return None
+    kind, child = node["type_expr"].get("type_name", ""), node["child"]
+    if child.get("literal", {}).get("kind") == "NULL_LITERAL":
+        return None
+    if _WHOLE.fullmatch(kind) and child.get("function_name") not in ("floor", "ceil", "ceiling"):
+        return f"case when {_IS_FRACTION} then {'null' if node['try_cast'] else _REFUSED} else _x end"
+    if _MOMENT.fullmatch(kind) and child["class"] != "CONSTANT":
+        return f"case when {_HAS_OFFSET} then {_IN_UTC} else _x end"
+    return None
 
 
 @cache
-def _guard(try_cast: bool) -> str:
-    return json.dumps(_parse(_GUARD.format(otherwise="null" if try_cast else _REFUSE))["select_list"][0])
+def _parsed_guard(guard: str) -> str:
+    return json.dumps(_parse(f"select {guard}")["select_list"][0])
 
 
-def _guarded(value: dict[str, Any], try_cast: bool) -> Any:
-    return json.loads(_guard(try_cast), object_hook=lambda node: value if node.get("column_names") == ["_x"] else node)
+def _guarded(value: dict[str, Any], guard: str) -> Any:
+    return json.loads(_parsed_guard(guard), object_hook=lambda n: value if n.get("column_names") == ["_x"] else n)

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -26,7 +25,7 @@ def read(source: Input) -> Tasks:
             raise Unreadable("the file is not a whole workbook", str(error)) from None
     return parse(
         source,
-        _as_csv(cells, source.options.decimal),
+        _as_csv(cells),
         "\t",
         source.options.model_copy(update={"quote": '"', "escape": None}),
     )
@@ -54,22 +53,20 @@ def _sheet(book: CalamineWorkbook, source: Input) -> Cells:
     return next(iter(tables.values()), [])
 
 
-def _as_csv(cells: Cells, decimal: str | None) -> Iterator[bytes]:
+def _as_csv(cells: Cells) -> Iterator[bytes]:
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t")
     for row in cells:
-        writer.writerow(_spell(cell, decimal) for cell in row)
+        writer.writerow(map(_spell, row))
         if text.tell() > BLOCK:
             yield text.getvalue().encode()
             text.truncate(text.seek(0))
     yield text.getvalue().encode()
 
 
-def _spell(cell: Any, decimal: str | None) -> str:
+def _spell(cell: Any) -> str:
     if isinstance(cell, float):
-        number = repr(cell).removesuffix(".0")
-        # `decimal` is meant for text cells, and must not make a number cell's 1.234 a thousand times as much.
-        return number + "0" if decimal == "," and re.fullmatch(r"-?[1-9][0-9]{0,2}\.[0-9]{3}", number) else number
+        return repr(cell).removesuffix(".0")
     if isinstance(cell, timedelta):
         return f"PT{cell.total_seconds():.3f}".rstrip("0").rstrip(".") + "S"
     return str(cell).lower() if isinstance(cell, bool) else str(cell)

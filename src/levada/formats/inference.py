@@ -19,7 +19,7 @@ from levada.formats.spelling import DECIMAL, ORDER, Question, Spelling, Values
 from levada.kit.fields import ColumnType
 from levada.kit.rows import AT
 from levada.types import json
-from levada.types.convert import Converted, convert
+from levada.types.convert import Converted, convert, to_text
 from levada.types.guess import guess
 from levada.types.merge import common_type, widened
 from levada.types.names import JSON, NULL, TEXT, is_moment, is_number
@@ -50,14 +50,15 @@ class Inference:
     def __init__(self, chunks: Sequence[Raw], reading: Reading, delimiters: Mapping[int, str | None], scratch: Scratch):
         self._chunks, self._stated, self._scratch = chunks, reading, scratch
         # Values in doubt are respelled before they are converted, to suit this reading.
-        self._reading = reading._replace(decimal=reading.decimal or ".", day_first=reading.day_first is not False)
-        self._spelling = Spelling(self._text, cache(self._columns_asking), delimiters)
+        self._reading = reading._replace(decimal=".", day_first=reading.day_first is not False)
+        self._spelling = Spelling(self._text, cache(self._columns_asking), delimiters, reading.decimal)
         self.spoiled: dict[str, pa.Array] = {}
         """New columns of numbers that a few words have made text, and the origin of the first such word."""
         self.refused: dict[int, Unreadable] = {}
         """The files whose numbers or dates cannot be read without a guess."""
 
-    def column(self, name: str, kept: pa.DataType, declared: ColumnType | None) -> Column:
+    def column(self, name: str, kept: pa.DataType, declared: ColumnType | None, expected: pa.DataType = NULL) -> Column:
+        """`expected` is the type that a step is going to ask for."""
         own_types = (chunk.held.schema.field(name).type for chunk in self._chunks if name in chunk.typed)
         typed = reduce(common_type, own_types, NULL)
         if declared:
@@ -68,9 +69,12 @@ class Inference:
             column = self._infer(name, widened(kept, typed))
         else:
             column = Column(kept if typed == NULL else typed, {})
-        if column.type == TEXT and kept == NULL and not declared:
+        is_in_doubt = column.type != TEXT
+        if column.type == TEXT and not declared and (is_number(expected) or is_moment(expected)):
+            column, is_in_doubt = self._respelled(name, expected), True
+        elif column.type == TEXT and kept == NULL and not declared:
             self._look_for_words(name)
-        if column.type != TEXT:
+        if is_in_doubt:
             self.refused = self._spelling.unsettled.get(name, {}) | self.refused
         return column
 
@@ -97,6 +101,22 @@ class Inference:
         if is_new_number and self._spelling.holds_lists(name, not pa.types.is_floating(kind)):
             return Column(TEXT, {})
         return Column(kind, {n: held for n, (as_kind, held) in tried.items() if as_kind == kind})
+
+    def _respelled(self, name: str, expected: pa.DataType) -> Column:
+        """Text that a step can convert without knowing its file: the values that read two ways are spelled one way."""
+        converted = {}
+        for index, chunk in enumerate(self._chunks):
+            if chunk.has_untyped(name):
+                values, origins = map(whole, chunk.held.load([name, AT]).columns)
+                resolved = self._resolved(name, expected, values := _as_text(values), origins)
+                doubtful = (DECIMAL if is_number(expected) else ORDER).doubtful(values)
+                plain = to_text(
+                    convert(resolved, pa.float64() if is_number(expected) else expected, self._reading).values
+                )
+                plain = pc.replace_substring_regex(plain, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$", r"\00")
+                text = pc.coalesce(pc.if_else(doubtful, plain, None), values)
+                converted[index] = self._scratch.hold(pa.table({"values": text}))
+        return Column(TEXT, converted)
 
     def _look_for_words(self, name: str) -> None:
         for number, (text, origins) in enumerate(self._text(name)):
@@ -133,7 +153,7 @@ class Inference:
         return self._scratch.hold(pa.table({k: v for k, v in result._asdict().items() if v is not None})), misfits
 
     def _resolved(self, name: str, kind: pa.DataType, values: pa.Array, origins: pa.Array) -> pa.Array:
-        if is_number(kind) and values.type == TEXT and not self._stated.decimal:
+        if is_number(kind) and values.type == TEXT:
             return self._spelling.resolve(name, DECIMAL, values, origins)
         if is_moment(kind) and self._stated.day_first is None:
             return self._spelling.resolve(name, ORDER, _as_text(values), origins)

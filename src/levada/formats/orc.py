@@ -7,7 +7,8 @@ from pyarrow import orc
 
 from levada.base.sql import CHUNK_ROWS
 from levada.formats.input import Input, Tasks, typed_piece
-from levada.types.names import NULL, TEXT
+from levada.types.merge import conform
+from levada.types.names import JSON, NULL, is_moment, text_instead
 
 
 def read(source: Input) -> Tasks:
@@ -16,13 +17,16 @@ def read(source: Input) -> Tasks:
 
 
 def write(out: IO[bytes], chunks: Iterable[pa.Table], schema: pa.Schema, format: str) -> None:
-    schema = pa.schema(
-        field.with_type(TEXT) if field.type == NULL else field for field in schema
-    )  # ORC has no null type
+    schema = pa.schema(text_instead(pa.struct(schema), _is_missing))
     with orc.ORCWriter(out, compression="snappy") as writer:
         writer.write(schema.empty_table())
         for rows in chunks:
-            writer.write(rows.cast(schema))
+            writer.write(conform(rows, schema)[0])
+
+
+def _is_missing(kind: pa.DataType) -> bool:
+    is_span = pa.types.is_temporal(kind) and not is_moment(kind)
+    return is_span or kind in (NULL, JSON) or pa.types.is_unsigned_integer(kind)
 
 
 def reread(stream: IO[bytes], format: str) -> Iterator[pa.Table]:

@@ -9,6 +9,8 @@ import pyarrow.parquet as pq
 from levada.base.errors import Unreadable
 from levada.base.sql import CHUNK_ROWS
 from levada.formats.input import BLOCK, Input, Tasks, typed_piece
+from levada.types.merge import conform
+from levada.types.names import text_instead
 
 
 def read(source: Input) -> Tasks:
@@ -52,9 +54,10 @@ def _leaves(values: pa.Array) -> Iterator[pa.Array]:
 
 
 def write(out: IO[bytes], chunks: Iterable[pa.Table], schema: pa.Schema, format: str) -> None:
+    schema = pa.schema(text_instead(pa.struct(schema), pa.types.is_interval))
     with pq.ParquetWriter(out, schema) as writer:
         for rows in chunks:
-            writer.write_table(rows)
+            writer.write_table(conform(rows, schema)[0])
 
 
 def reread(stream: IO[bytes], format: str) -> Iterator[pa.Table]:

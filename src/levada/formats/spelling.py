@@ -62,7 +62,9 @@ class Spelling:
         values: Callable[[str], Values],
         columns: Callable[[Question], list[str]],
         delimiters: Mapping[int, str | None],
+        decimal: str | None,
     ) -> None:
+        self._stated = None if decimal is None else _SECOND if decimal == "," else _FIRST
         self._values, self._columns, self._delimiters = values, columns, delimiters
         self._evidence: dict[tuple[str, Question], dict[int, set[int]]] = {}
         self._found: dict[tuple[str, bytes], bool] = {}
@@ -102,7 +104,8 @@ class Spelling:
 
     def _doubtful(self, column: str, question: Question, text: pa.Array) -> Mask:
         # Most columns can be ruled out without looking at each value's shape.
-        if question is DECIMAL and set(self._delimiters.values()) <= {",", None} and not self._has(column, b","):
+        is_plain = self._stated != _SECOND and set(self._delimiters.values()) <= {",", None}
+        if question is DECIMAL and is_plain and not self._has(column, b","):
             return None
         if question is ORDER and where(pc.match_substring_regex(text, r"^\s*[0-9][0-9]?[-/.]")) is None:
             return None
@@ -118,7 +121,11 @@ class Spelling:
     def _answer(self, column: str, question: Question, part: int, has_point: int) -> int | None:
         """The way that the column reads in this file, or failing that, the way that the file's other columns read."""
         own, delimiter = self._votes(column, question).get(part, set()), self._delimiters.get(part)
-        if has_point and _GROUPED not in own and (delimiter == SHEET or (not own and delimiter in (",", None))):
+        if has_point and delimiter == SHEET and _GROUPED not in own:
+            return _FIRST
+        if question is DECIMAL and self._stated is not None:
+            return _FIRST if own == {_FIRST} else self._stated
+        if has_point and not own and delimiter in (",", None):
             return _FIRST
         others = self._columns(question)
         in_file = {way for other in others for way in self._votes(other, question).get(part, ())}

@@ -1,7 +1,8 @@
 """SQL over one row at a time. A row on which it fails is that row's error, and the others go on."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import duckdb
@@ -16,10 +17,12 @@ from levada.base.usersql import Select
 from levada.kit.batch import Scope
 from levada.kit.fields import Parsed
 from levada.kit.job import Job
-from levada.kit.rows import AT, Errors
+from levada.kit.rows import AT, Errors, visible
 from levada.types.convert import simplify
+from levada.types.names import JSON, NULL, TEXT, TIMESTAMP
 
 _ROW_ERRORS = (duckdb.DataError, duckdb.InvalidInputException)
+_CAST_FIRST = " (a column here is text; `cast` it first, which rejects the rows that do not fit)"
 _EXPLAINED = 50  # a message costs a query, so only this many different failures in a chunk get their own
 
 
@@ -41,7 +44,19 @@ def mistake(error: Exception, columns: list[str]) -> Failure:
             require(columns, unknown[1])
         except Failure as failure:
             return failure
-    return Failure(sql.explain(error))
+    message = sql.explain(error)
+    is_text = re.search(r"(Cannot compare|Cannot mix|No function matches).*VARCHAR", message)
+    return Failure(message.partition(" Candidate functions")[0] + (_CAST_FIRST if is_text else ""))
+
+
+def with_null_types(schema: pa.Schema, bind: Callable[[pa.Table], object]) -> pa.Schema:
+    """A column without values has no type yet, and a function such as year() needs one. Finds types that bind."""
+    for kind in (NULL, TEXT, TIMESTAMP, pa.float64(), JSON):
+        typed = pa.schema(field.with_type(kind) if field.type == NULL else field for field in schema)
+        with suppress(duckdb.Error):
+            bind(typed.empty_table())
+            return typed
+    return schema
 
 
 class Expression(Parsed):
@@ -59,15 +74,21 @@ class Expression(Parsed):
         self.names = {
             name for node in parsed.nodes if node.get("class") == "COLUMN_REF" for name in node["column_names"]
         }
+        parts = [node for node in parsed.nodes if node.get("class") in ("STAR", "COLUMN_REF")]
+        self._takes_row = not self._joins and any(node.get("column_names", ["input"]) == ["input"] for node in parts)
 
     def undefined(self, job: Job) -> str | None:
         return self._parsed.undefined(job.sql_params)
 
     def evaluate(self, rows: pa.Table, job: Job) -> tuple[pa.Array, Errors | None]:
         """The values, which are null where there are errors."""
-        inputs = rows.select([name for name in rows.column_names if name == AT or find(self.names, name)])
+        inputs = rows.select([n for n in rows.column_names if n == AT or self._takes_row or find(self.names, n)])
         params = self._parsed.bind(job.sql_params)
         try:
+            if NULL in inputs.schema.types:
+                inputs = inputs.cast(
+                    with_null_types(inputs.schema, lambda empty: self._values(self.sql, empty, params))
+                )
             try:
                 return self._values(self.sql, inputs, params), None
             except _ROW_ERRORS:
@@ -89,7 +110,9 @@ class Expression(Parsed):
         if order:
             rows = put(rows, AT, pa.arange(0, rows.num_rows))
         try:
-            result = sql.query(f"select {expression}, {AT} from input {order}", params, input=rows)
+            # The second column makes an aggregate an error.
+            second, shown = ("random()", visible(rows)) if self._takes_row else (AT, rows)
+            result = sql.query(f"select {expression}, {second} from input {order}", params, input=shown)
         except duckdb.BinderException as error:
             if "GROUP BY" not in str(error):
                 raise

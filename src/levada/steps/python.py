@@ -1,6 +1,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import redirect_stdout
 from functools import cached_property
 from typing import Any
 
@@ -59,7 +60,7 @@ class Function(Parsed):
             sys.path.insert(0, self._folder)
         try:
             result = getattr(importlib.import_module(self._module), self._name)(rows)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise Failure(f"`{self.text}` failed: {type(error).__name__}: {error}") from error
         return from_frame(result)
 
@@ -128,7 +129,9 @@ class Python(Step):
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
         # One thread, since the user's code may not be safe in several. The spool settles the results' types.
         results = self._in_bulk(chunks, scope) if self.function else (self.apply(rows, scope) for rows in chunks)
-        yield from Spool(scope.batch.scratch, results).drain()
+        with redirect_stdout(sys.stderr):  # what the code prints must not mix with the rows
+            spool = Spool(scope.batch.scratch, results)
+        yield from spool.drain()
 
     def apply(self, rows: pa.Table, scope: Scope) -> pa.Table:
         assert self.code and self.column
@@ -147,7 +150,7 @@ class Python(Step):
                     values[index], messages[index] = None, f"{type(error).__name__}: {error}"
         except Failure:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise Failure(f"the code failed: {type(error).__name__}: {error}") from error
         details = pa.array(messages, pa.string())
         failed = where(pc.is_valid(details))

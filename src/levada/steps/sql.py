@@ -12,11 +12,12 @@ from levada.base.text import as_code, folder_of
 from levada.base.usersql import Select
 from levada.kit.batch import Scope
 from levada.kit.components import Followed, Step
-from levada.kit.expression import mistake, parse_select
+from levada.kit.expression import mistake, parse_select, with_null_types
 from levada.kit.fields import Parsed
 from levada.kit.job import Job
 from levada.kit.rows import AT, Chunks, Spool, at, numbered
 from levada.types.convert import simplify
+from levada.types.names import NULL
 
 
 class Query(Parsed):
@@ -66,11 +67,14 @@ class Sql(Step):
         names = [name for name in spool.schema.names if name != AT]
         statement = self.query.statement(scope.job)
         first = at(scope.batch.origins.add(f"{scope.name}:"), 1)
-        rows = sql.Scan(pa.schema(map(spool.schema.field, names)), lambda: spool.read(names))
+        schema, params = pa.schema(map(spool.schema.field, names)), statement.bind(scope.job.sql_params)
+        if NULL in schema.types:
+            schema = with_null_types(schema, lambda empty: sql.query(f"describe {statement.sql}", params, input=empty))
+        rows = sql.Scan(schema, lambda: (chunk.cast(schema) for chunk in spool.read(names)))
         try:
             with sql.session(input=rows) as connection:
                 connection.execute(f"set session file_search_path = {sql.literal(str(self.query.folder))}")
-                for chunk in sql.stream(connection, statement.sql, statement.bind(scope.job.sql_params)):
+                for chunk in sql.stream(connection, statement.sql, params):
                     yield numbered(simplify(chunk.rename_columns(distinct_names(chunk.column_names))), first)
                     first += chunk.num_rows
         except (duckdb.Error, OSError) as error:  # an error in mid-stream arrives through Arrow

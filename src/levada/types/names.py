@@ -1,5 +1,6 @@
 """Types by the SQL names that users write and read."""
 
+from collections.abc import Callable
 from functools import cache
 
 import duckdb
@@ -67,6 +68,17 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_moment(kind: pa.DataType) -> bool:
     return bool(is_.is_date(kind) or is_.is_timestamp(kind))
+
+
+def text_instead(kind: pa.DataType, is_missing: Callable[[pa.DataType], bool]) -> pa.DataType:
+    """The type with text, at any depth, for the types that some format lacks."""
+    if is_.is_struct(kind):
+        return pa.struct([(field.name, text_instead(field.type, is_missing)) for field in kind])
+    if is_.is_map(kind):
+        return pa.map_(text_instead(kind.key_type, is_missing), text_instead(kind.item_type, is_missing))
+    if is_.is_list(kind):
+        return pa.list_(text_instead(kind.value_type, is_missing))
+    return TEXT if is_missing(kind) else kind
 
 
 def plain(kind: pa.DataType) -> pa.DataType:

@@ -1,6 +1,7 @@
 """Python values and data frames to Arrow and back."""
 
 import json
+from datetime import time
 from decimal import Decimal
 from functools import reduce
 from typing import Any
@@ -29,17 +30,23 @@ def from_objects(objects: list[Any]) -> pa.Array:
     kind = reduce(common_type, (part.type for part in parts))
     if any(convert(part, kind).lost is not None for part in parts):
         kind = common_type(kind, TEXT)
+    converted = [convert(part, kind) for part in parts]
+    if any(part.lost is not None for part in converted):
+        raise Failure("the values mix bytes with other types; return one or the other")
     starts = {sort: number * len(objects) for number, sort in enumerate(sorts)}
     picks = [starts.get(type(value), 0) + index for index, value in enumerate(objects)]
-    return pa.concat_arrays([convert(part, kind).values for part in parts]).take(picks)
+    return pa.concat_arrays([part.values for part in converted]).take(picks)
 
 
 def _alike(objects: list[Any]) -> pa.Array:
+    is_time = isinstance(next((value for value in objects if value is not None), None), time)
+    if is_time and any(value and value.tzinfo for value in objects):  # no Arrow time has an offset
+        objects = [value and value.isoformat() for value in objects]
     try:
         values = pa.array(objects)
         if not pa.types.is_nested(values.type) or values.to_pylist() == objects or _only_gaps(values, objects):
             return convert(values, plain(values.type)).values
-    except (pa.ArrowException, OverflowError):
+    except (pa.ArrowException, OverflowError, UnicodeError):
         if all(isinstance(value, int | None) for value in objects):
             return _alike([value if value is None else Decimal(value) for value in objects])
     return as_json(pa.array([value if value is None else json.dumps(value, default=str) for value in objects], TEXT))

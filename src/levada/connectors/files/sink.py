@@ -28,6 +28,7 @@ from levada.kit.rows import Chunks, Spool, visible
 from levada.kit.target import NO_COMMIT, Commit, Json, MarkedTarget
 from levada.tables.files import by_partition, folder_of, unfit_for_folder
 from levada.types.convert import to_text
+from levada.types.names import TEXT
 
 _FORMATS = ("csv", "tsv", "json", "ndjson", "parquet", "orc")
 _PART = re.compile(r"part-(.+)-\d{6,}-\d{5,}\.\w+")
@@ -105,13 +106,17 @@ class FilesTarget(MarkedTarget):
         if scope.batch.number == 1 and self._options.mode == "append":
             self._check_is_new()
         self._folder.mkdir(parents=True, exist_ok=True)
+        texts = set(self.note.get("texts", ()))
+        if (first := next(chunks, None)) is not None:
+            texts.update(field.name for field in first.schema if field.type == TEXT)
+            chunks = chain([first], chunks)
         if self._options.spreadsheet:
             chunks = map(without_formulas, chunks)
         if self._options.is_one_file:
             self._stage_one_file(chunks, scope)
         else:
             self._stage_folder(chunks, scope)
-        self.note = {"path": self._here, "draft": next(iter(self._staged), None)}
+        self.note = {"path": self._here, "draft": next(iter(self._staged), None), "texts": sorted(texts)}
         folders = {Path(name).parent for name in self._staged.values()}
         old = () if self._options.is_one_file or self._options.mode == "append" else self._parts()
         replaced = [str(path) for path in old if self._options.mode == "overwrite" or path.parent in folders]
@@ -133,7 +138,10 @@ class FilesTarget(MarkedTarget):
             (self._folder / draft).unlink(missing_ok=True)
 
     def output(self) -> pa.Table | None:
-        source = FilesSource.parse({"path": self._path, "format": self._format, "load": "full"})
+        super().snapshot()
+        columns = dict.fromkeys(self.note.get("texts", ()), "text")  # these may only look like numbers or dates
+        spelling = {"header": True, "delimiter": "\t" if self._format == "tsv" else ",", "columns": columns}
+        source = FilesSource.parse({"path": self._path, "format": self._format, "load": "full", **spelling})
         if (
             not self._path.exists()
             or (plan := source.plan(job := replace(self.job, own_paths=frozenset()), {}, False)) is None
