@@ -155,7 +155,7 @@ class Suite:
         resources = {"db": with_options(resource, cache="1d", batch_size=2)}
         project.pipeline({"lookup": {"resource": "db", **companies}}, resources=resources)
         project.write("inbox/a.ndjson", ndjson(*({"site": site} for site in ("acme.com", "none.org", "7"))))
-        assert project.run(dry_run=True).resources["db"]["requests"] == 3
+        assert levada.load(project.root / "pipeline.yaml").dry_run()[0].requests == 3
         assert project.rows() == []
         assert project.run().resources["db"]["requests"] == 3
         project.write("inbox/b.ndjson", ndjson({"site": "7"}, {"site": "none.org"}))
@@ -170,7 +170,7 @@ class ServerSuite(Suite):
     def test_a_server_that_goes_away_fails_the_run_and_the_next_completes(
         self, server, resource, fill, project, monkeypatch
     ):
-        from levada.connectors.asking import Asker
+        from levada.connectors.keyed.asking import Asker
 
         def stops_after_a_request(asker, request, attempt=Asker._attempt):
             attempt(asker, request)

@@ -109,7 +109,16 @@ def test_when_fills_gaps_and_keys_that_cannot_match_get_a_notice(project):
     project.write("inbox/a.csv", "id,size\n1,\n2,5\nn/a,\n")
     project.run()
     assert project.column("size") == [10, 5, None]
-    assert project.notices == ["lookup: some values of `id` do not fit `id`, so they match nothing"]
+    assert "some values of `id` cannot be keys in `sizes`, so they match nothing" in project.notices
+
+
+def test_a_forgotten_answer_is_asked_for_again(project, monkeypatch):
+    monkeypatch.setattr("levada.base.sql.CHUNK_ROWS", 1)
+    monkeypatch.setattr("levada.connectors.keyed.asking._REMEMBERED", 1)
+    path = project.write("a.csv", "id,v\n1,a\n2,b\n3,c\n")
+    result = look({"duckdb": str(path)}, {"id": [1, 1, 2, 3, 1]}, match="id")
+    assert result.output["v"].to_pylist() == list("aabca")
+    assert result.summary.resources["db"]["requests"] == 1 + 4
 
 
 @pytest.mark.parametrize(

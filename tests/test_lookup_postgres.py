@@ -1,3 +1,5 @@
+import os
+import signal
 import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -10,7 +12,7 @@ from lookups import QUICKLY, ServerSuite, failure, look, new_name, with_options
 from project import ndjson
 from services import HOST, Postgres
 
-from levada.connectors.asking import Asker
+from levada.connectors.keyed.asking import Asker
 
 
 @pytest.fixture(scope="module")
@@ -169,7 +171,26 @@ def test_a_slow_query_fails_the_run_and_rejects_no_row(server, resource):
     assert "raise `timeout`" in failure(with_options(resource, timeout="200ms"), {"id": [1]}, table=table, match="id")
 
 
-def test_connections_are_pooled_and_closed(server, resource):
+def test_a_frozen_connection_is_given_up(server, resource, fill, monkeypatch):
+    frozen = []
+
+    def freezes_once(asker, request, attempt=Asker._attempt):
+        monkeypatch.undo()
+        with asker.finder._pool.connection() as connection:
+            frozen.append(connection.info.backend_pid)
+        os.kill(frozen[0], signal.SIGSTOP)
+        attempt(asker, request)
+
+    monkeypatch.setattr(Asker, "_attempt", freezes_once)
+    table = fill([{"id": 1, "v": 2}], ["id"])
+    try:
+        result = look(with_options(resource, timeout="500ms"), {"id": [1]}, table=table, match="id")
+    finally:
+        os.kill(frozen[0], signal.SIGCONT)
+    assert (result.output["v"].to_pylist(), result.summary.resources["db"]["retries"]) == ([2], 1)
+
+
+def test_connections_are_pooled(server, resource):
     table = view(server, "select n id, pg_backend_pid() pid from generate_series(0, 99) n")
     output = look(
         with_options(resource, batch_size=1, concurrency=3), {"id": pa.arange(0, 100)}, table=table, match="id"
@@ -196,6 +217,8 @@ def test_a_restart_is_ridden_out(server, resource, fill, monkeypatch):
         ("postgresql://levada:wrong%2Dword@{host}:{port}/postgres", "password authentication failed"),
         ("host={host} port={port} user=levada password=wrong-word", "password authentication failed"),
         ("postgresql://levada:wrong-word%zz@{host}:{port}/postgres", "should look like"),
+        ("postgresql://levada:wrong@{host}:{port}/word@{host}", "as `password`"),
+        ("postgresql://{host}:wrong/word@{host}:{port}/postgres", "as `password`"),
         ("jdbc:levada:wrong-word@{host}", "should look like"),
     ],
 )

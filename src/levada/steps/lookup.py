@@ -1,6 +1,7 @@
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
+from itertools import chain, pairwise
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -10,9 +11,10 @@ from pydantic import BeforeValidator, Field
 from levada.base.arrays import distinct_names, find, put, require, whole
 from levada.base.errors import Failure
 from levada.calls.line import UNASKED
-from levada.connectors.asking import ERROR, ID, Asker, Many
-from levada.connectors.documents import type_for
 from levada.connectors.keyed import Keyed, Question
+from levada.connectors.keyed.asking import Asker, Promise
+from levada.connectors.keyed.documents import type_for
+from levada.connectors.keyed.many import ERROR, ID, Many
 from levada.kit.batch import Scope
 from levada.kit.components import Followed, Step
 from levada.kit.fields import Names, listed
@@ -20,6 +22,8 @@ from levada.kit.named import Named
 from levada.kit.options import Mistake
 from levada.kit.rows import Chunks, Errors, Spool
 from levada.types.convert import convert
+
+Asking = tuple[pa.Table, Promise]
 
 
 def _paired(value: Any) -> Any:
@@ -65,6 +69,9 @@ class Lookup(Step):
         if distinct_names(self.columns.values()) != list(self.columns.values()):
             yield Mistake("two of `columns` have the same name", "columns")
 
+    def chunk_rows(self) -> int:
+        return self.resource.batch_size * max(100, 4 * self.resource.concurrency)
+
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
         terms = (re.split(r"(?i)\s+(asc|desc)$", term.strip()) for term in self.order_by)
         order = [(str(name), "desc" in map(str.lower, direction)) for name, *direction in terms]
@@ -72,8 +79,9 @@ class Lookup(Step):
         question = Question(self.table, list(self.match), list(self.columns), order, most)
         asker = Asker(self.resource, question, self.many, scope)
         names = self.writes() or distinct_names(self.prefix + name for name in asker.finder.schema.names)
-        noticed = set[str]()
-        chunks = (self._joined(rows, asker, names, noticed, scope) for rows in chunks)
+        chunks = (
+            _joined(rows, promise, names, scope) for rows, promise in _ahead(self._asked(chunks, asker, names, scope))
+        )
         yield from chunks if asker.finder.typed else _typed(Spool(scope.batch.scratch, chunks), names)
 
     def writes(self) -> list[str] | None:
@@ -82,32 +90,42 @@ class Lookup(Step):
     def follow(self, column: str) -> Followed | None:
         return super().follow(column) if self.columns or self.replace else Followed(column)
 
-    def _joined(self, rows: pa.Table, asker: Asker, names: list[str], noticed: set[str], scope: Scope) -> pa.Table:
-        if not self.replace and (clash := next((name for name in names if find(rows.column_names, name)), None)):
-            raise Failure(
-                f"the rows have a column `{clash}` already; "
-                f"rename the new one, as in `columns: {{{clash}: new_{clash}}}`, or set `prefix` or `replace: true`"
-            )
-        own = [require(rows.column_names, name) for name in self.match.values()]
-        rows = scope.known(rows, own)
-        keys = [asker.finder.key(n, whole(rows[name]), scope.batch.reading) for n, name in enumerate(own)]
-        for theirs, name, values in zip(self.match, own, keys, strict=True):
-            if values.null_count > rows[name].null_count and name not in noticed:
-                noticed.add(name)
-                scope.job.notice(f"{scope.name}: some values of `{name}` do not fit `{theirs}`, so they match nothing")
-        answers, places = asker.answer(pa.table(keys, [f"k{n}" for n in range(len(keys))]))
-        errors = whole(answers[ERROR])
-        for reason in errors.drop_null().unique().to_pylist():
-            mask, marked = pc.equal(errors, reason).take(places).fill_null(False), rows.add_column(0, "", places)
-            if reason == UNASKED.reason:
-                scope.job.resources.withhold(scope, mask.true_count)
-                marked = scope.filter(marked, pc.invert(mask))
-            else:
-                marked = scope.check(rows, Errors(mask, reason), marked)
-            rows, places = marked.remove_column(0), whole(marked[0])
-        for name, values in zip(names, answers.drop_columns([ID, ERROR]).take(places).columns, strict=True):
-            rows = put(rows, name, values)
-        return rows
+    def _asked(self, chunks: Chunks, asker: Asker, names: list[str], scope: Scope) -> Iterator[Asking]:
+        notice = cache(scope.job.notice)  # each message once
+        for rows in chunks:
+            if not self.replace and (clash := next((name for name in names if find(rows.column_names, name)), None)):
+                raise Failure(
+                    f"the rows have a column `{clash}` already; rename the new one, as in "
+                    f"`columns: {{{clash}: new_{clash}}}`, or set `prefix` or `replace: true`"
+                )
+            own = [require(rows.column_names, name) for name in self.match.values()]
+            rows = scope.known(rows, own)
+            keys = [asker.finder.key(n, whole(rows[name]), scope.batch.reading) for n, name in enumerate(own)]
+            for name, values in zip(own, keys, strict=True):
+                if values.null_count > rows[name].null_count:
+                    notice(f"some values of `{name}` cannot be keys in `{self.resource.name}`, so they match nothing")
+            yield rows, asker.ask(pa.table(keys, [f"k{n}" for n in range(len(keys))]))
+
+
+def _ahead(asked: Iterator[Asking]) -> Iterator[Asking]:
+    """Each chunk once the next has been asked for, so that the resource is never idle."""
+    return (this for this, _ in pairwise(chain(asked, [None])) if this)
+
+
+def _joined(rows: pa.Table, promise: Promise, names: list[str], scope: Scope) -> pa.Table:
+    answers, places = promise()
+    errors = whole(answers[ERROR])
+    for reason in errors.drop_null().unique().to_pylist():
+        mask, marked = pc.equal(errors, reason).take(places).fill_null(False), rows.add_column(0, "", places)
+        if reason == UNASKED.reason:
+            scope.job.resources.withhold(scope, mask.true_count)
+            marked = scope.filter(marked, pc.invert(mask))
+        else:
+            marked = scope.check(rows, Errors(mask, reason), marked)
+        rows, places = marked.remove_column(0), whole(marked[0])
+    for name, values in zip(names, answers.drop_columns([ID, ERROR]).take(places).columns, strict=True):
+        rows = put(rows, name, values)
+    return rows
 
 
 def _typed(spool: Spool, names: list[str]) -> Chunks:

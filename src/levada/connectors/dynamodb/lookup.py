@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from levada.base.arrays import find, patch, where
 from levada.base.errors import Failure
-from levada.connectors.documents import Document, DocumentFinder
 from levada.connectors.dynamodb.connection import Client
 from levada.connectors.keyed import Found, Question, as_key, as_number_key
+from levada.connectors.keyed.documents import Document, DocumentFinder
 from levada.types.names import TEXT
 from levada.types.reading import Reading
 

@@ -1,9 +1,10 @@
 from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import closing
-from urllib.parse import unquote, urlsplit
+from typing import Annotated
+from urllib.parse import unquote
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from levada.base import secrets
 from levada.connectors.elasticsearch.connection import Client
@@ -14,13 +15,18 @@ from levada.kit.job import Job
 from levada.kit.options import Mistake
 
 
+def _guarded(url: str) -> str:
+    password_in(url)
+    return url
+
+
 class Elasticsearch(Keyed):
     """An Elasticsearch or OpenSearch cluster. A lookup's `table` is an index, an alias or a pattern."""
 
     example = 'elasticsearch: {url: "https://search.example.com:9200", api_key: "${SEARCH_KEY}"}'
     shorthand = "url"
 
-    url: str = Field(description="Of a node, or of a balancer before the cluster.")
+    url: Annotated[str, AfterValidator(_guarded)] = Field(description="Of a node, or of a balancer before the cluster.")
     user: str | None = Field(None, description="For basic authentication.")
     password: Secret | None = Field(None, description="Goes with `user`.")
     api_key: Secret | None = Field(None, description="An Elasticsearch API key, in its encoded form.")
@@ -55,7 +61,7 @@ class Elasticsearch(Keyed):
 
     def _login(self) -> str:
         password = password_in(self.url)
-        user = self.user or unquote(urlsplit(self.url).username or "")
+        user = self.user or unquote(self.url.partition("://")[2].rpartition("@")[0].partition(":")[0])
         return user and f"{user}:{self.password.get_secret_value() if self.password else password}"
 
     def _authorization(self) -> str | None:

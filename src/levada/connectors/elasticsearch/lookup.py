@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.base.errors import Failure
-from levada.connectors.documents import Document, DocumentFinder, pick
 from levada.connectors.elasticsearch.connection import Client
 from levada.connectors.keyed import Found, Question, as_key
+from levada.connectors.keyed.documents import Document, DocumentFinder, pick
 from levada.types.convert import to_text
 from levada.types.names import TEXT, TIMESTAMPTZ
 from levada.types.reading import PLAINLY, Reading

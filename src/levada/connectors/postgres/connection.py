@@ -1,6 +1,10 @@
 """A pool of connections to PostgreSQL, and what its errors mean for a run."""
 
 import math
+import os
+import re
+import socket
+import threading
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,8 +16,6 @@ from psycopg.conninfo import conninfo_to_dict
 from levada.base.errors import Failure
 from levada.calls.line import Again
 
-Connection = psycopg.Connection[Any]
-
 # Values travel as text, so their spelling must not depend on the server's settings.
 _SETTINGS = """set TimeZone = 'UTC'; set DateStyle = 'ISO, YMD'; set IntervalStyle = 'iso_8601';
     set extra_float_digits = 3; set bytea_output = 'hex'; set jit = off"""
@@ -21,21 +23,35 @@ _SETTINGS = """set TimeZone = 'UTC'; set DateStyle = 'ISO, YMD'; set IntervalSty
 _PASSING = ("08", "40", "53", "55P03", "57")
 # libpq gives no SQLSTATE for a refused login.
 _REFUSALS = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf", "permission denied")
+# A bare @ or / in a password, with which a part of it would be taken for a host or a port.
+_UNESCAPED = re.compile(r"\w+://(?:[^/@]*@[^?]*@|[^@/]*:[^@]*/[^?]*@)")
+
+
+class Connection(psycopg.Connection[Any]):
+    """The server enforces the timeout. This hangs up on one that is too far gone to do so."""
+
+    patience: float
+
+    def wait(self, *arguments: Any, **options: Any) -> Any:
+        (timer := threading.Timer(self.patience, self._hang_up)).start()
+        try:
+            return super().wait(*arguments, **options)
+        finally:
+            timer.cancel()
+
+    def _hang_up(self) -> None:
+        with suppress(OSError, psycopg.Error), socket.socket(fileno=os.dup(self.fileno())) as line:
+            line.shutdown(socket.SHUT_RDWR)
 
 
 class Pool:
     """Opens as many connections as are used at once."""
 
     def __init__(self, url: str, timeout: float, **given: Any) -> None:
-        try:
-            stated = conninfo_to_dict(url, **given)
-        except psycopg.Error:  # its message quotes the URL, password and all
-            raise Failure("`url` should look like postgresql://user:password@host:5432/database") from None
-        patience = max(math.ceil(timeout), 2)
-        # The server enforces the timeout. These notice a server that has vanished without a word.
-        defaults = {"connect_timeout": patience, "keepalives_idle": patience, "tcp_user_timeout": patience * 2000}
-        self._options: dict[str, Any] = {"application_name": "levada", "keepalives_interval": 2, **defaults, **stated}
-        self._options["client_encoding"] = "UTF8"
+        stated = _parsed(url, given)
+        defaults = {"application_name": "levada", "connect_timeout": max(math.ceil(timeout), 2)}
+        self._options: dict[str, Any] = {**defaults, **stated, "client_encoding": "UTF8"}
+        self._patience = timeout + 1
         self._settings = f"{_SETTINGS}; set statement_timeout = {math.ceil(timeout * 1000)}"
         self._idle = deque[Connection]()
 
@@ -63,11 +79,22 @@ class Pool:
         with suppress(IndexError):
             return self._idle.pop()
         # Prepared statements would not survive a pooler such as PgBouncer.
-        connection = psycopg.connect(
+        connection = Connection.connect(
             autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **self._options
         )
+        connection.patience = self._patience
         connection.execute(self._settings)
         return connection
+
+
+def _parsed(url: str, given: dict[str, Any]) -> dict[str, Any]:
+    with suppress(psycopg.Error):  # its message quotes the URL, password and all
+        if not _UNESCAPED.match(url):
+            return conninfo_to_dict(url, **given)
+    raise Failure(
+        "`url` should look like postgresql://user:password@host:5432/database; "
+        "give a password that holds @, / or % as `password`"
+    )
 
 
 def _explained(error: psycopg.Error) -> Exception:
