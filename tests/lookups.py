@@ -1,5 +1,6 @@
 """What a lookup does in every resource. Each resource's tests subclass `Suite` and say how to fill a table."""
 
+import json
 from itertools import count
 
 import pyarrow as pa
@@ -155,7 +156,7 @@ class Suite:
         resources = {"db": with_options(resource, cache="1d", batch_size=2)}
         project.pipeline({"lookup": {"resource": "db", **companies}}, resources=resources)
         project.write("inbox/a.ndjson", ndjson(*({"site": site} for site in ("acme.com", "none.org", "7"))))
-        assert levada.load(project.root / "pipeline.yaml").dry_run()[0].requests == 3
+        assert json.loads(project.command("run", "pipeline.yaml", "--dry-run", "--json").out)["requests"] == 3
         assert project.rows() == []
         assert project.run().resources["db"]["requests"] == 3
         project.write("inbox/b.ndjson", ndjson({"site": "7"}, {"site": "none.org"}))

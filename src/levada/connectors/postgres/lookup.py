@@ -61,7 +61,9 @@ class PostgresFinder(Finder):
         order = [f"{column[name]} {'desc' if falls else 'asc'} nulls last" for name, falls in question.order]
         order += [column[name] for key in unique_keys[:1] for name in key]
         order += [column[name] + ("" if _sortable(kinds[name]) else "::text") for name in self.schema.names]
-        ranked = f"select {fields} r, row_number() over (partition by k.place order by {', '.join(order) or 1}) n {join}"
+        ranked = (
+            f"select {fields} r, row_number() over (partition by k.place order by {', '.join(order) or 1}) n {join}"
+        )
         return f"select r from ({ranked}) ranked " + (f"where n <= {question.most}" if question.most else "order by n")
 
     def key(self, position: int, values: pa.Array, reading: Reading) -> pa.Array:
