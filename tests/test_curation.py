@@ -66,7 +66,7 @@ def arrive(project, *events):
 def stored(project):
     """How many events each of the first stages holds."""
     folders = (project.root / name for name in ("formatted", "anonymized"))
-    return [sum(pq.read_metadata(path).num_rows for path in top.iterdir()) for top in folders if top.exists()]
+    return [sum(pq.read_metadata(path).num_rows for path in top.glob("*.parquet")) for top in folders if top.exists()]
 
 
 def leaks(project, *values):

@@ -172,6 +172,12 @@ def test_older_and_newer_syntaxes(tmp_path, text):
     assert broken == {1: "the message, read as `M`, lacks a required field"}
 
 
+def test_null_and_text_that_is_not_utf8_are_broken(tmp_path):
+    decoder = compiled(tmp_path / "m.proto", 'syntax = "proto2"; message M { optional string s = 1; }')[1]
+    rows, broken = decoder.decode(pa.array([b"\x0a\x01\xe9", None, b"\x0a\x01e"]))
+    assert (rows.to_pylist(), list(broken)) == ([{"s": "e"}], [0, 1])
+
+
 def test_a_broken_message_is_one_reject(orders, order):
     orders.write("inbox/a.pb", delimited(order(id=1)) + b"\x03\x1a\x05a" + delimited(order(id=2, note=""), order()))
     assert counts(orders.run()) == {"read": 4, "written": 3, "rejected": 1}

@@ -63,7 +63,7 @@ class Table(Place):
 class Formatter(Options):
     input: Events
     output: Parquet
-    cdc: dict[Kept, Any] = {}
+    cdc: dict[Kept, Any] = Field({})
 
 
 class Rule(Options):

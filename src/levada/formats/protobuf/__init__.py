@@ -34,7 +34,8 @@ def _delimited(source: Input) -> Iterator[tuple[list[bytes], bytes]]:
     with source.open() as stream:
         for block in iter(lambda: stream.read(BLOCK // 2), b""):
             messages, end = _split(content := rest + block)
-            rest = content[len(source.saw(content[:end])) :]
+            source.saw(content[:end])
+            rest = content[end:]
             yield messages, b""
     if rest:
         if source.size + len(rest) == len(content) and not source.options.decoder.decode([content]).broken:

@@ -4,7 +4,7 @@ They are joined into one message that lists them. Google's parser checks that an
 what the wire format leaves open, such as a field that is given twice. ptars then reads it into Arrow.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import ptars
@@ -19,6 +19,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from levada.formats.protobuf.columns import Mirror
 
+_BROKEN = (DecodeError, EncodeError, ValueError, TypeError)
 _UNFIT = "the message holds a time or a JSON value that its column cannot"
 
 
@@ -41,30 +42,42 @@ class Decoder:
         self._reader = ptars.HandlerPool([listing.file]).get_for_message(listing)
 
     def decode(self, messages: Sequence[bytes] | pa.Array) -> Decoded:
+        """Null is no message, and counts as broken."""
         messages = messages.to_pylist() if isinstance(messages, pa.Array) else messages
-        broken: dict[int, str] = {}
-        parts = self._by_halves(messages, 0, broken) or [self._read([])]
-        values, unfit = self._finish(parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
+        try:
+            values, broken = self._read(messages), {}
+        except _BROKEN:
+            values, broken = self._read_whole_ones(messages)
+        values, unfit = self._finish(values)
         rows = pa.Table.from_struct_array(values) if pa.types.is_struct(values.type) else pa.table({"value": values})
         if unfit is None:
             return Decoded(rows, broken)
         indexes = pa.array([index for index in range(len(messages)) if index not in broken])
         return Decoded(rows.filter(pc.invert(unfit)), broken | dict.fromkeys(indexes.filter(unfit).to_pylist(), _UNFIT))
 
-    def _by_halves(self, messages: Sequence[bytes], first: int, broken: dict[int, str]) -> list[pa.Array]:
+    def _read_whole_ones(self, messages: Sequence[bytes]) -> tuple[pa.Array, dict[int, str]]:
+        broken = self._faults(messages, self._check)
         try:
-            return [self._read(messages)]
-        except (DecodeError, EncodeError, ValueError, TypeError) as error:
-            if len(messages) == 1:
+            return self._read([message for index, message in enumerate(messages) if index not in broken]), broken
+        except ValueError:  # only ptars, which is slow to call, refuses a proto2 text that is not UTF-8
+            broken = self._faults(messages, self._read)
+            return self._read([message for index, message in enumerate(messages) if index not in broken]), broken
+
+    def _faults(self, messages: Sequence[bytes], attempt: Callable[[list[bytes]], object]) -> dict[int, str]:
+        faults = {}
+        for index, message in enumerate(messages):
+            try:
+                attempt([message])
+            except _BROKEN as error:
                 fault = "lacks a required field" if isinstance(error, EncodeError) else "is damaged or of another type"
-                broken[first] = f"the message, read as `{self._name}`, {fault}"
-                return []
-        half = len(messages) // 2
-        return self._by_halves(messages[:half], first, broken) + self._by_halves(messages[half:], first + half, broken)
+                faults[index] = f"the message, read as `{self._name}`, {fault}"
+        return faults
+
+    def _check(self, messages: Sequence[bytes]) -> Any:
+        return self._checked.FromString(self._joined(items=messages).SerializeToString()).SerializeToString()
 
     def _read(self, messages: Sequence[bytes]) -> pa.Array:
-        checked = self._checked.FromString(self._joined(items=messages).SerializeToString())
-        return self._reader.list_to_record_batch([checked.SerializeToString()])[0].flatten()
+        return self._reader.list_to_record_batch([self._check(messages)])[0].flatten()
 
 
 def _listing(pool: DescriptorPool, file: FileDescriptorProto, **item: Any) -> Descriptor:
