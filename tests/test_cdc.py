@@ -4,6 +4,7 @@ import json
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -373,3 +374,37 @@ def test_the_first_chunk_does_not_decide_a_type(project, monkeypatch, values, ex
         project.write(f"inbox/{n}.json", ndjson(event("c", n, id=n, v=value)))
     project.pipeline(CDC).run()
     assert project.column("v") == expected
+
+
+def test_changes_can_be_stored_and_applied_later(project):
+    first = {
+        "name": "a",
+        "source": {"files": "inbox"},
+        "steps": [CDC],
+        "sink": {"files": {"path": "log", "format": "parquet"}},
+    }
+    second = {
+        "name": "b",
+        "source": {"files": "log"},
+        "steps": [{"filter": "v = 'a'"}],
+        "sink": {"delta": {"path": "out", **SCD1}},
+    }
+    project.write("pipeline.yaml", json.dumps({"stages": [first, second]}))
+    load(project, *(event("c", n, id=n, v="a", doc="long") for n in (1, 2, 3)))
+    load(project, event("u", 4, id=1, v="a", doc=UNCHANGED), event("u", 5, id=2, v="b", doc=""), event("d", 6, id=3))
+    assert project.rows() == [{"id": 1, "v": "a", "doc": "long"}]
+
+
+def test_envelopes_in_avro(project):
+    def optional(name, **fields):
+        return ["null", {"type": "record", "name": name, "fields": [{"name": k, "type": v} for k, v in fields.items()]}]
+
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 5, "scale": 2}
+    row, source = optional("Row", id="int", born="int", price=price), optional("Source", lsn="long", ts_ms="long")
+    schema = optional("Envelope", before=row, after=["null", "Row"], source=source, op="string")[1]
+    project.pipeline({"cdc": {"columns": {"born": "date"}}}, delta=SCD1)
+    with (project.root / "inbox/a.avro").open("wb") as file:
+        changes = enumerate([("c", 1), ("c", 2), ("d", 2)], 1)
+        fastavro.writer(file, schema, [event(op, n, id=id, born=1, price=Decimal("1.50")) for n, (op, id) in changes])
+    project.run()
+    assert project.rows() == [{"id": 1, "born": date(1970, 1, 2), "price": Decimal("1.50")}]

@@ -1,5 +1,6 @@
 """Chains a pipeline's steps over a batch's chunks, counting the rows into and out of each."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -19,9 +20,11 @@ from levada.engine.privacy import Withheld, discreet, unspilled
 from levada.kit import changes
 from levada.kit.batch import Batch, HeldKeys, Scope
 from levada.kit.components import Followed
+from levada.kit.fields import ColumnType
 from levada.kit.rows import AT, Chunks, Errors, Spool
 from levada.kit.summary import OUTCOMES
 from levada.kit.target import Target
+from levada.steps.cast import Cast
 from levada.types.convert import convert, misfit
 from levada.types.merge import conform, merge_fields
 
@@ -51,6 +54,7 @@ class Flow:
         """How many steps see values that are yet to be anonymised."""
         self.source_scope = Scope(batch, "source", private=private or self._private > 0)
         self.sink_scope = Scope(batch, "sink", private=private)
+        batch.expected = _expected(steps)
         batch.keeps = lambda column: all(step.follow(column) == Followed(column) for step in steps)
         if steps and not steps[0].when:
             batch.opener = steps[0].action.opener(self._scope(0))
@@ -118,6 +122,20 @@ class Flow:
         return HeldKeys(
             arriving.schema, arriving.read, partial(_stored, target, arriving.schema, _bounds(arriving), within)
         )
+
+
+def _expected(steps: Sequence[StepSpec]) -> dict[str, ColumnType]:
+    expected: dict[str, ColumnType] = {}
+    for index, step in enumerate(steps):
+        for name, kind in step.action.columns.items() if isinstance(step.action, Cast) and not step.when else ():
+            if all(_ignores(earlier, name) for earlier in steps[:index]):
+                expected[name.lower()] = kind
+    return expected
+
+
+def _ignores(step: StepSpec, column: str) -> bool:
+    options = f"{step.when or ''} {[*step.action.model_dump(mode='json').values()]}"
+    return step.follow(column) == Followed(column) and not re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", options)
 
 
 def _stored(target: Target, schema: pa.Schema, bounds: tuple[object, object], within: float | None) -> Chunks:

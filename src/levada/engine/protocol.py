@@ -77,11 +77,13 @@ class Protocol:
 
     def _unfinished(self, position: Position, place: str) -> Plan | None:
         plan = self.state.plan(position.last)
-        if plan is None or plan.place != place:
-            return plan
-        # This run reads the same place, so it takes over from a full load, and from a plan whose parameters may be
-        # why it failed.
-        if not self._source.incremental or (plan.failed and plan.overrides != self._job.overrides):
+        if plan is None:
+            return None
+        was_moved = self._source.place(self._as_planned(plan)) != plan.place  # the pipeline has been edited since
+        # A run that reads the same place takes over from a full load, and from a failed plan, whose parameters or
+        # files may be why it failed. Only another day's rows must still get their own date.
+        alike = plan.date == self._job.date.isoformat() or plan.overrides != self._job.overrides
+        if was_moved or (plan.place == place and (not self._source.incremental or (plan.failed and alike))):
             self._source.release(plan.covers, self._as_planned(plan))
             self.state.close(position.last)
             return None
@@ -153,6 +155,8 @@ class Protocol:
             raise Failure(
                 f"{count}, which is above `rejects.max` of {limits.max * 100:g}%: {'; '.join(tally.main_reasons())}"
             )
+        if self._spec.sink.effect() == "overwrite" and tally.rejected and not tally.written:
+            raise Failure(f"every row was rejected, so the sink is left as it is: {'; '.join(tally.main_reasons())}")
         tally.judge(limits.allow)
 
     def _check_is_not_renamed(self, memory: Json) -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada.base.arrays import distinct_names, find, where, whole
+from levada.base.arrays import distinct_names, find, matches, where, whole
 from levada.base.errors import Failure, Unreadable, suggest
 from levada.base.scratch import Held
 from levada.base.threads import in_parallel
@@ -90,9 +90,11 @@ class Intake:
             for name in self._column_names(keep_absent):
                 kept = self._kept.field(name).type if name in self._kept.names else NULL
                 declared = find(self._options.columns, name)
-                self._columns[name] = inference.column(
-                    name, kept, self._options.columns[declared] if declared else None
-                )
+                asked = self._options.columns[declared] if declared else None
+                expected = self._scope.batch.expected.get(name.lower())
+                if expected and expected.arrow == TEXT and not any(name in chunk.typed for chunk in self._chunks):
+                    asked = asked or ColumnType("text")  # so that `1.50` is not a number first
+                self._columns[name] = inference.column(name, kept, asked)
             if not inference.refused:
                 break
             self._columns.clear()
@@ -145,16 +147,22 @@ class Intake:
         """JSON records as columns of JSON values."""
         documents = whole(rows[DOCUMENT])
         fields, others = json.objects(json.as_json(documents))
-        merged: dict[str, pa.Array] = {}
+        merged, spellings = dict[str, pa.Array](), dict[str, str]()
         for key, values in fields.items():
-            same = find(merged, key)  # records may differ in the case of a key
+            same = spellings.get(_loosely(key))  # records may differ in how they spell a key
             if same and where(pc.and_(values.is_valid(), merged[same].is_valid())) is None:
                 key, values = same, json.as_json(pc.coalesce(merged[same].storage, values.storage))
             merged[key] = values
+            spellings.setdefault(_loosely(key), key)
         with self._scope.batch.lock:
             names = self._names(tuple(merged))
-        rest = rows.drop_columns([name for name in rows.column_names if name == DOCUMENT or name in names])
-        spread = pa.table([*merged.values(), *rest.columns], [*names, *rest.column_names])
+        columns = dict(zip(names, merged.values(), strict=True))
+        for name in (name for name in rows.column_names if name != DOCUMENT):
+            if name not in columns:
+                columns[name] = rows[name]
+            elif columns[name].null_count:  # a folder's value stands in where a record has none
+                columns[name] = json.as_json(pc.coalesce(columns[name].storage, _as_literals(whole(rows[name]))))
+        spread = pa.table(columns)
         if others is None:
             return spread
         reasons = pa.repeat("the record is not a JSON object, or is broken, or gives a key twice", others.true_count)
@@ -230,6 +238,10 @@ def to_note(schema: pa.Schema) -> str:
 
 def from_note(note: str | None) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(note))) if note else pa.schema([])
+
+
+def _as_literals(text: pa.Array) -> pa.Array:
+    return pc.if_else(matches(text, "0|-?[1-9][0-9]*|true|false"), text, json.encode_values(text))
 
 
 def _loosely(name: str) -> str:

@@ -12,7 +12,7 @@ from levada.formats.intake import from_note, to_note, why_unfit
 from levada.kit import changes
 from levada.kit.batch import Scope
 from levada.kit.fields import ColumnType
-from levada.kit.rows import AT, Chunks, Errors, gathered
+from levada.kit.rows import AT, Chunks, Errors
 from levada.steps.cdc.layout import INTEGER, STRING
 from levada.steps.cdc.rows import PRESUMED
 from levada.types.convert import convert
@@ -85,7 +85,7 @@ class Columns:
         if not self._chunks and not self._scope.batch.number:  # `Pipeline.apply` needs the columns all the same
             types = {name: column.type for name, column in self._columns.items()}
             return iter([pa.schema(types | self._ours | {AT: pa.int64()}).empty_table()])
-        return gathered(rows for rows in in_parallel(self._typed, list(self._chunks)) if rows.num_rows)
+        return (rows for rows in in_parallel(self._typed, list(self._chunks)) if rows.num_rows)
 
     def _typed(self, index: int) -> pa.Table:
         raw, columns, errors = self._chunks.pop(index).held.load(), {}, []
