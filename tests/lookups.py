@@ -152,6 +152,14 @@ class Suite:
 
         check()
 
+    def test_lists_reach_a_table_and_the_cache(self, resource, offices, project):
+        lookup = {"resource": "db", **offices, "many": "list"}
+        project.pipeline({"lookup": lookup}, resources={"db": with_options(resource, cache="1d")})
+        for number, company in enumerate(["none", "acme", "acme"]):
+            project.write(f"inbox/{number}.ndjson", ndjson({"n": number, "company": company}))
+            project.run()
+        assert project.column("city", by="n") == [None, *[["Oslo", "Bern", "Rome"]] * 2]
+
     def test_the_cache_serves_later_runs_and_a_dry_run_counts(self, resource, companies, project):
         resources = {"db": with_options(resource, cache="1d", batch_size=2)}
         project.pipeline({"lookup": {"resource": "db", **companies}}, resources=resources)

@@ -1,11 +1,15 @@
+import shutil
+import ssl
+import subprocess
 import threading
 from base64 import b64encode
+from contextlib import contextmanager
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from lookups import QUICKLY, ServerSuite, failure, look, new_name
-from project import ndjson
+from lookups import QUICKLY, ServerSuite, failure, look, new_name, with_options
+from project import ndjson, needs
 from services import HOST, OpenSearch
 
 
@@ -132,6 +136,37 @@ def test_fields_that_cannot_be_matched_are_refused(resource, fill):
     assert "did you mean `name`?" in failure(resource, {"k": ["a"]}, table=table, match={"nmae": "k"})
 
 
+class Refuses(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.seen.append(self.headers["Authorization"])
+        self.send_error(401)
+
+
+@contextmanager
+def refusing(tls=None):
+    with HTTPServer((HOST, 0), Refuses) as mock:
+        mock.seen, mock.socket = [], tls.wrap_socket(mock.socket, server_side=True) if tls else mock.socket
+        threading.Thread(target=mock.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield mock
+        finally:
+            mock.shutdown()
+
+
+def test_an_unknown_certificate_gets_no_credentials_until_it_is_named(tmp_path):
+    needs(shutil.which("openssl"), "needs the openssl command")
+    command = f"""openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out pem -subj /CN=test
+        -addext subjectAltName=IP:{HOST} -addext basicConstraints=CA:FALSE"""
+    subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(tmp_path / "pem", tmp_path / "key")
+    with refusing(tls) as mock:
+        resource = {"elasticsearch": {"url": f"https://{HOST}:{mock.server_port}", "api_key": "s3cret", **QUICKLY}}
+        assert "certificate" in failure(resource, {"k": [1]}, table="t", match="k")
+        assert mock.seen == []
+        failure(with_options(resource, certificate=str(tmp_path / "pem")), {"k": [1]}, table="t", match="k")
+        assert mock.seen == ["ApiKey s3cret"]
+
+
 @pytest.mark.parametrize(
     ("login", "options", "header"),
     [
@@ -141,16 +176,8 @@ def test_fields_that_cannot_be_matched_are_refused(resource, fill):
     ],
 )
 def test_credentials_are_sent_and_not_shown(login, options, header):
-    seen = []
-
-    class Refuses(BaseHTTPRequestHandler):
-        def do_GET(self):
-            seen.append(self.headers["Authorization"])
-            self.send_error(401)
-
-    with HTTPServer((HOST, 0), Refuses) as mock:
-        threading.Thread(target=mock.handle_request, daemon=True).start()
+    with refusing() as mock:
         resource = {"elasticsearch": {"url": f"http://{login}{HOST}:{mock.server_port}", **options}}
         message = failure(resource, {"k": [1]}, table="t", match="k")
-    assert seen == [header]
+    assert mock.seen == [header]
     assert "check the resource's credentials" in message and "s3cret" not in message

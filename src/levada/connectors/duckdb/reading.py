@@ -15,6 +15,7 @@ from levada.connectors.files.source import FilesSource
 from levada.connectors.keyed import Question
 from levada.formats.reader import ReaderOptions
 from levada.kit.batch import Batch, Scope
+from levada.kit.events import Notice
 from levada.kit.fields import Location
 from levada.kit.job import Job
 from levada.kit.rows import Chunks, visible
@@ -74,10 +75,12 @@ def _files(place: Location, options: ReaderOptions, question: Question, job: Job
     """A line that cannot be read fails the run, since it might have been some row's match."""
     given = {name: getattr(options, name) for name in ReaderOptions.model_fields}
     source = FilesSource.model_construct(path=place, load="full", **given)
-    batch = Batch(job := replace(job, emit=lambda _: None))
+    batch = Batch(replace(job, emit=lambda event: job.emit(event) if isinstance(event, Notice) else None))
     plan = source.plan(job, {}, patient=True)
     chunks = map(visible, source.read(plan, {}, Scope(batch, "lookup", "fail")).chunks if plan else ())
     if (first := next(chunks, None)) is None:
         raise Failure(f"`{place.render(job)}` holds no rows to look up")
+    if batch.partial:
+        raise Failure(f"a file of `{place.render(job)}` is still being written; run again when it is whole")
     names = _needed(question, first.column_names)
     return (rows.select(names) for rows in chain([first], chunks))
