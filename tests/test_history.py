@@ -3,6 +3,7 @@
 import shutil
 from datetime import date
 from decimal import Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
@@ -76,9 +77,25 @@ def test_without_positions_time_and_then_arrival_decide(project, mode):
 @MODES
 def test_an_unchanged_value_is_filled_in_when_its_event_arrives(project, mode):
     load(scd(project, mode), [event("u", 5, 1, v="c", doc=SAME)])
-    assert "1 unchanged values are null" in project.notices[0]
+    assert "in 1 of the rows, an unchanged" in project.notices[0]
     load(project, [event("c", 1, 1, v="a", doc="old")], [event("u", 3, 1, v="b", doc="new")])
     assert (current(project), current(project, "doc")) == ({1: "c"}, {1: "new"})
+
+
+@MODES
+@pytest.mark.parametrize("seed", range(8))
+def test_an_unchanged_value_follows_a_change_of_key(project, mode, seed, monkeypatch):
+    monkeypatch.setattr(memory, "MOST_EVENTS", 2)
+    log = [event("c", 1, 1, v="a", doc="old"), event("u", 2, 1, v="a", doc="long"), event("c", 3, 7, v="a", doc="own")]
+    log += [event("d", 4, 1), event("c", 4, 9, v="b", doc=SAME), event("u", 5, 9, v="c", doc=SAME)]
+    log += [event("d", 6, 9), event("c", 6, 5, v="d", doc=SAME)]
+    arrivals = Random(seed).sample(log * 2, 16) if seed > 1 else log
+    size = [8, 1, 1, 1, 2, 3, 5, 16][seed]
+    load(scd(project, mode, full=not seed), *(arrivals[n : n + size] for n in range(0, len(arrivals), size)))
+    project.run()
+    assert (current(project), current(project, "doc")) == ({5: "d", 7: "a"}, {5: "long", 7: "own"})
+    if mode == "scd2":
+        assert history(project, "v", "doc")[-2:] == [(9, 4, 5, "b", "long"), (9, 5, 6, "c", "long")]
 
 
 def test_composite_keys_and_null_keys(project, small_ranges):

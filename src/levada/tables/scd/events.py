@@ -16,6 +16,8 @@ from levada.types.names import NULL, TIMESTAMPTZ
 GONE, TIME, ARRIVAL = "_levada_gone", "_levada_time", "_levada_arrival"
 ROUND = "_levada_round"
 """Orders the events that the source does not: those without ranks, and those that a full load implies."""
+REVISION = "_levada_revision"
+"""Tells an event that we made for a change of key from a repeat."""
 _RANK = "_levada_rank_"
 POSITION, SUBPOSITION, SOURCE_TIME = f"{_RANK}000", f"{_RANK}001", f"{_RANK}999"
 
@@ -49,7 +51,7 @@ def places(events: pa.Table) -> list[str]:
 
 
 def values(events: pa.Table) -> list[str]:
-    ours = {GONE, TIME, ARRIVAL, UNCHANGED, *places(events)}
+    ours = {GONE, TIME, ARRIVAL, REVISION, UNCHANGED, *places(events)}
     return [name for name in events.column_names if name not in ours]
 
 

@@ -18,7 +18,7 @@ class Folded(NamedTuple):
     events: pa.Table
     """Those on which the rows can still come to depend."""
     unknown: int
-    """How many values were said to be unchanged, with no earlier value known."""
+    """How many events call a value unchanged, with no earlier value known."""
 
 
 def settle(events: pa.Table, key: Sequence[str]) -> pa.Table:
@@ -46,22 +46,25 @@ def fold(events: pa.Table, truncates: pa.Table, rules: Rules) -> Folded:
     first = ev.starts(events, rules.key)
     placed = pc.or_(first, ev.starts(events, ev.places(events)))
     era = eras(events, truncates)
-    filled, sources, unknown = _fill(events, pc.or_(first, ev.starts(pa.table({"era": era}), ["era"])))
+    filled, sources, unknown = fill(events, pc.or_(first, ev.starts(pa.table({"era": era}), ["era"])))
     last = ev.ends(first)
     if rules.mode == "scd2":
         next_era = pc.if_else(last, truncates.num_rows, ev.following(era))
         wiped_at = whole(truncates[TIME]).take(pc.if_else(pc.less(era, next_era), era, None))
         if (counted := ev.ends(placed)).false_count:
             filled, wiped_at = filled.filter(counted), wiped_at.filter(counted)
-        return Folded(_versions(_with_deletes(filled, wiped_at), rules), events, unknown)
+        return Folded(_versions(_with_deletes(filled, wiped_at), rules), events, unknown.filter(counted).true_count)
     last = pc.and_(last, pc.equal(era, truncates.num_rows))
-    # The last event's rivals for its place stay too, so that a repeat of one of them is known as such.
-    needed = [pc.is_in(tie := ev.latest(placed), tie.filter(last))]
-    needed += [pc.is_in(pa.arange(0, len(last)), source.filter(last)) for source in sources]
+    needed = last
+    if POSITION in events.column_names:  # a delete may turn out to be a change of key, which hands values on
+        handed_on = whole(pc.and_(events[GONE], events[POSITION].is_valid()))
+        needed = pc.or_(pc.or_(last, handed_on), ev.following(pc.and_not(handed_on, first), False))
+    # An event's rivals for its place stay too, so that a repeat of one of them is known as such.
+    kept = pc.is_in(tie := ev.latest(placed), tie.filter(needed))
+    for source in sources:
+        kept = pc.or_(kept, pc.is_in(pa.arange(0, len(last)), source.filter(needed)))
     rows = filled.select(ev.values(events)).filter(pc.and_not(last, events[GONE]))
-    return Folded(
-        rows, events.filter(pc.max_element_wise(*(mask.cast("int8") for mask in needed)).cast("bool")), unknown
-    )
+    return Folded(rows, events.filter(kept), unknown.filter(last).true_count)
 
 
 def eras(events: pa.Table, truncates: pa.Table) -> pa.Array:
@@ -74,14 +77,14 @@ def eras(events: pa.Table, truncates: pa.Table) -> pa.Array:
     return pc.scatter(passed, order)[: events.num_rows]
 
 
-def _fill(events: pa.Table, barriers: pa.Array) -> tuple[pa.Table, list[pa.Array], int]:
-    """Unchanged values, taken from the nearest earlier event that has them. Also says from which."""
-    sources, unknown = [], 0
+def fill(events: pa.Table, barriers: pa.Array) -> tuple[pa.Table, list[pa.Array], pa.Array]:
+    """Unchanged values, taken from the nearest earlier event that has them. Also from which, and where none has."""
+    sources, unknown = [], pa.repeat(False, events.num_rows)
     named = pc.unique(whole(events[UNCHANGED]).flatten()).to_pylist() if UNCHANGED in events.column_names else []
     for name in {find(ev.values(events), name) for name in named if name}:
         if name and (mask := unchanged(events, name)) is not None:
             sources.append(source := ev.latest(pc.or_(barriers, pc.invert(mask))))
-            unknown += pc.and_not(mask.take(source), whole(events[GONE])).true_count
+            unknown = pc.or_(unknown, pc.and_not(mask.take(source), whole(events[GONE])))
             events = put(events, name, events[name].take(source))
     return events, sources, unknown
 

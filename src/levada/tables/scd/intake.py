@@ -26,17 +26,20 @@ class Intake:
         self._rules, self._columns, self._partition_by = rules, columns, partition_by
         self._scope, self._moment, self._is_full = scope, pa.scalar(moment, TIMESTAMPTZ), is_full
 
-    def take(self, rows: pa.Table, first: int, forgotten: Forgotten) -> tuple[pa.Table, pa.Table]:
-        """The events and the truncates, whose arrival is counted from `first`."""
+    def take(self, rows: pa.Table, first: int, forgotten: Forgotten) -> tuple[pa.Table, pa.Table, pa.Table | None]:
+        """The events, the truncates, and the creates with unchanged values. Their arrival is counted from `first`."""
         rows = self._checked(rows, first)
         is_log, wipes = changes.are_changes(rows.schema), None
         if is_log and (wipes := where(pc.equal(rows[changes.OP], changes.TRUNCATE))) is not None:
             truncates, rows = rows.filter(wipes), rows.filter(pc.invert(wipes))
         else:
             truncates = rows.schema.empty_table()
-        events = self._events(forgotten.keep_out(rows, self._scope), is_log)
+        events, heirs = self._events(rows := forgotten.keep_out(rows, self._scope), is_log), None
+        if {changes.UNCHANGED, ev.POSITION} <= set(events.column_names):
+            is_partial = pc.and_(events[changes.UNCHANGED].is_valid(), events[ev.POSITION].is_valid())
+            heirs = events.filter(pc.and_(is_partial, pc.equal(rows[changes.OP], changes.CREATE)))
         truncates = self._events(truncates, is_log)
-        return events, truncates.select([*ev.places(truncates), GONE, TIME, ARRIVAL])
+        return events, truncates.select([*ev.places(truncates), GONE, TIME, ARRIVAL]), heirs
 
     def _checked(self, rows: pa.Table, first: int) -> pa.Table:
         """In the table's types. A delete is never held up by any value but its key."""

@@ -17,9 +17,10 @@ from levada.types.names import TIMESTAMPTZ
 
 FORMAT = 1
 FOLDER = "_levada/.scd"  # no pipeline's state has a name with a leading dot
-_NO_TRUNCATES = pa.schema({GONE: pa.bool_(), TIME: TIMESTAMPTZ, ARRIVAL: pa.int64()}).empty_table()
+_NO_EVENTS = pa.schema({GONE: pa.bool_(), TIME: TIMESTAMPTZ, ARRIVAL: pa.int64()}).empty_table()
 MOST_EVENTS = 131_072
 _MOST_LAYERS = 12
+_TABLES = ("truncates", "key_changes")
 _KEEP_ROWS = ("OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "ADD COLUMN")
 
 
@@ -55,7 +56,9 @@ class Memory:
     day: str = ""
     """The run date of the last full load."""
     shards: list[Shard] = field(default_factory=list)
-    truncates: pa.Table = field(default_factory=lambda: _NO_TRUNCATES)
+    truncates: pa.Table = field(default_factory=lambda: _NO_EVENTS)
+    key_changes: pa.Table = field(default_factory=lambda: _NO_EVENTS)
+    """The creates that have unchanged values, and the deletes at their log positions."""
 
     @property
     def rows(self) -> int:
@@ -73,7 +76,7 @@ class Memory:
     def save(self, table: Path) -> None:
         bounds = _packed(pa.concat_tables(shard.bounds for shard in self.shards)) if self.shards else None
         shards = [shard[:-1] for shard in self.shards]
-        record = {**vars(self), "shards": shards, "truncates": _packed(self.truncates), "bounds": bounds}
+        record = {**vars(self), "shards": shards, "bounds": bounds} | {n: _packed(getattr(self, n)) for n in _TABLES}
         storage.write(manifest(table, self.id), json.dumps({"format": FORMAT, **record}).encode())
 
 
@@ -90,7 +93,7 @@ def load(table: Path, id: int) -> Memory:
         raise Failure(f"{table} was written by a later Levada; upgrade to run this pipeline")
     bounds = _unpacked(packed) if (packed := record.pop("bounds")) else pa.table({})
     shards = [Shard._make([*shard, bounds.slice(2 * n, 2)]) for n, shard in enumerate(record["shards"])]
-    record |= {"rules": Rules(*record["rules"]), "shards": shards, "truncates": _unpacked(record["truncates"])}
+    record |= {"rules": Rules(*record["rules"]), "shards": shards} | {n: _unpacked(record[n]) for n in _TABLES}
     return Memory(**record)
 
 

@@ -20,6 +20,7 @@ from levada.tables.scd import events as ev
 from levada.tables.scd.events import VALIDITY, Rules
 from levada.tables.scd.fold import settle
 from levada.tables.scd.full import FullLoad, ranked, rejected_keys
+from levada.tables.scd.heirs import revisions
 from levada.tables.scd.intake import Intake
 from levada.tables.scd.memory import Memory, recall
 from levada.tables.scd.merge import Merge, Merged
@@ -47,15 +48,18 @@ def stage(
             yield rows, memory.arrivals
             memory.arrivals += rows.num_rows
 
-    held, wipes, size, shards = list[Held](), list[pa.Table](), 0, before.shards
-    if shards and any(field.type != columns.field(field.name).type for field in shards[0].bounds.schema):
-        held, shards = [scratch.hold(ev.joined(merge.remembered(shard))) for shard in shards], []  # they sort anew
-    for events, truncates in in_parallel(lambda chunk: intake.take(*chunk, forgotten), numbered()):
+    held, wipes, heirs, size = list[Held](), list[pa.Table](), list[pa.Table](), 0
+    if before.shards and any(field.type != columns.field(field.name).type for field in before.shards[0].bounds.schema):
+        # Keys of another type sort differently, so all events are dealt out anew.
+        held, memory.shards = [scratch.hold(ev.joined(merge.remembered(shard))) for shard in before.shards], []
+    for events, truncates, partial in in_parallel(lambda chunk: intake.take(*chunk, forgotten), numbered()):
         held += [scratch.hold(events)] if events.num_rows else []
         wipes += [truncates] if truncates.num_rows else []
+        heirs += [partial] if partial else []
         size += events.nbytes
+    held += [scratch.hold(events) for events in revisions(merge, held, heirs, before.arrivals)]
     memory.truncates = merge.retyped(before.truncates)
-    if is_full and (held or shards):
+    if is_full and (held or memory.shards):
         key = pa.schema(columns.field(require(columns.names, name)) for name in rules.key)
         spared = rejected_keys(scope.batch, key, is_log)
         merge.load = FullLoad(is_log, before.arrivals, memory.arrivals, moment, spared)
@@ -75,9 +79,9 @@ def stage(
             return merge.range(number, part)
         return Merged([part.shard] if part.shard else [], [])
 
-    results = list(in_parallel(merged, enumerate(deal(held, shards, rules.key, merge.most, scratch))))
+    results = list(in_parallel(merged, enumerate(deal(held, memory.shards, rules.key, merge.most, scratch))))
     if unknown := sum(result.unknown for result in results):
-        job.notice(f"{unknown:,} unchanged values are null until the event that holds them arrives")
+        job.notice(f"in {unknown:,} of the rows, an unchanged value is null until the event that holds it arrives")
     return merge.change(results)
 
 

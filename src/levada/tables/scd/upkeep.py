@@ -41,6 +41,9 @@ def without(table: Snapshot, memory: Memory, prefix: str, room: int, among: Call
     """The table and its memory without some keys."""
     merge = _merge(table, memory, prefix, room)
 
+    if (mask := among(memory.key_changes)) is not None:
+        merge.memory.key_changes = memory.key_changes.filter(pc.invert(mask))
+
     def erased(task: tuple[int, Shard]) -> Merged:
         number, shard = task
         if (mask := among(events := _settled(merge, [shard]))) is None and merge.is_intact:
