@@ -98,3 +98,13 @@ def test_a_closed_port_is_an_outage(api):
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(Failure, match=r"down \(cannot connect"):
             api.process(["a"], base_url=f"http://127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_refusals_that_no_pace_would_stop_do_not_slow_the_run_for_ever():
+    pace, now = Pace(None), 100.0
+    for number in range(20_000):
+        while wait := pace.take(now):
+            now += wait + 1e-9
+        pace.note(now + 0.001, now, refused=number % 3 == 0)
+        now += 0.001
+    assert now - 100 < 25

@@ -197,7 +197,7 @@ class Line:
         usage.took((now := monotonic()) - started)
         if not isinstance(result, Again):
             self._answered, self._doubts = now, 0
-            self._pace.accepted(now)
+            self._pace.note(now, started, refused=False)
         elif self._retries(call, result, started, now):
             return
         else:
@@ -224,7 +224,7 @@ class Line:
                     "longer than `retry.max_time`; run again later"
                 )
             self._pace.hold(now + fault.after)
-            self._pace.refused(now, started, again=call.tries > 1)
+            self._pace.note(now, started, refused=True)
         pause = max(retry.pause(call.tries), fault.after + 0.001)
         if call.tries >= retry.max_tries or now + pause > call.first_started + retry.max_time:
             return False
