@@ -97,7 +97,9 @@ def test_the_status_decides(api):
     result = api.process(["ok", "empty", "retry", "reject", "404", None], step)
     assert answers(result) == [{"s": "ok"}, None, {"s": "ok"}, None, {"s": None}]
     assert result.summary.rejected == 1
-    for word, message in [("abort", "refuses the requests"), ("okay", "did you mean `ok`")]:
+    with pytest.raises(Failure, match="did you mean `ok`"):
+        api.process(["a"], ask(status="'okay'"))
+    for word, message in [("abort", "refuses the requests"), ("okay", "a value that is none of ok")]:
         with pytest.raises(Failure, match=message):
             api.process([word], step)
 

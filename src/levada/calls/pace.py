@@ -1,6 +1,7 @@
 """When the next request may start: under the stated rate, and slower while the service pushes back."""
 
 from collections import deque
+from math import inf
 
 from levada.calls.policy import Rate
 
@@ -18,7 +19,7 @@ class Pace:
         self._starts = deque[float](maxlen=limit.count if limit else 0)
         self._next = 0.0
         self._changed, self._since, self._accepted, self._refused = 0.0, 0.0, 0, 0
-        self._tolerated, self._calm = _OVERLOAD, 0
+        self._tolerated, self._calm, self._easy_gap = _OVERLOAD, 0, inf
         self._cuts: list[float] = []
         """The refused share before each slowing since the service was last at ease."""
 
@@ -53,17 +54,18 @@ class Pace:
         elif share < self._tolerated / 4:
             self._gap = max(self._gap / (1 + _RECOVERY * 2 ** min(self._calm, 6)), self._least_gap)
             self._calm += 1
+            self._easy_gap = min(self._easy_gap, self._gap) if self._cuts else inf
             if self._calm >= _AT_EASE:
-                self._cuts.clear()
+                self._cuts, self._easy_gap = [], inf
         self._since, self._accepted, self._refused = now, 0, 0
 
     def _slow_down(self, bearable_gap: float, share: float) -> None:
         self._cuts.append(share)
-        if len(self._cuts) <= _FUTILE:
+        if len(self._cuts) <= _FUTILE and self._gap < self._easy_gap * 2.5:
             gap = max(bearable_gap * 1.1, self._gap * 1.5)
             gap = min(gap, max(self._gap * 3, _FIRST_GAP))  # a short outage looks like a very low limit
             self._gap = max(min(gap, _SLOWEST), self._least_gap)
             return
         # Slowing down has not helped, so this many are refused for reasons other than the pace.
         self._gap, self._tolerated = self._least_gap, min(max(self._cuts) * 1.25, 0.95)
-        self._cuts.clear()
+        self._cuts, self._easy_gap = [], inf

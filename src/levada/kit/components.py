@@ -117,6 +117,12 @@ class Step(Component):
         """The most rows that it wants in a chunk, if it makes them much larger."""
         return None
 
+    def cut(self, chunks: Chunks, scope: Scope) -> Chunks:
+        """Its input, in chunks of the size that it wants."""
+        if (most := self.chunk_rows()) is None:
+            return chunks
+        return (rows.slice(start, most) for rows in chunks for start in range(0, max(rows.num_rows, 1), most))
+
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
         return in_parallel(lambda rows: self.apply(rows, scope), chunks)
 

@@ -23,6 +23,8 @@ class Usage:
     hits: int = 0
     """Rows whose answer was stored, or was asked for by an earlier row."""
     misses: int = 0
+    answer_bytes: float = 0
+    """The size of a row's answer, lately. 0 until there is one."""
     latencies: Counter[int] = field(default_factory=Counter)
 
     def took(self, seconds: float) -> None:

@@ -23,7 +23,7 @@ from levada.types.names import TEXT
 
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS"]
 Fields = dict[str, Part | list[Part] | None]
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS, _FIRST_ROWS, _CHUNK_BYTES = 2048, 64, 16_000_000
 
 
 class Rest(Step):
@@ -73,9 +73,20 @@ class Rest(Step):
         if self.resource.batch_size > 1 and any(part.sees_one_row for part in self._blueprint().parts()):
             yield Mistake(f"`{self.resource.name}` has a `batch_size`, so templates see `rows`, not `row`", "resource")
 
-    def chunk_rows(self) -> int:
-        size = self.resource.batch_size
-        return size * max(_CHUNK_ROWS // size, self.resource.concurrency)
+    def cut(self, chunks: Chunks, scope: Scope) -> Chunks:
+        for rows in chunks:
+            yield rows.slice(0, start := self._rows_at_once(scope))
+            while start < rows.num_rows:
+                yield rows.slice(start, count := self._rows_at_once(scope))
+                start += count
+
+    def _rows_at_once(self, scope: Scope) -> int:
+        """Few where answers are large, but enough to use the concurrency. Batches are always cut alike."""
+        api, resources = self.resource, scope.job.resources
+        if api.batch_size > 1:
+            return api.batch_size * max(_CHUNK_ROWS // api.batch_size, api.concurrency)
+        size = resources.usage[api.name].answer_bytes or resources.dry
+        return max(min(int(_CHUNK_BYTES / size), _CHUNK_ROWS) if size else _FIRST_ROWS, 2 * api.concurrency)
 
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
         is_batched = self.resource.batch_size > 1 or self.split or self.match
@@ -95,6 +106,9 @@ class Rest(Step):
         values = as_json(
             pa.array([(answer or None) if isinstance(answer, bytes) else None for answer in answers], TEXT)
         )
+        if answers:  # the larger steps count for more, where several use the resource
+            usage = scope.job.resources.usage[self.resource.name]
+            usage.answer_bytes = max(values.nbytes / len(answers), usage.answer_bytes * 0.9)
         faults = defaultdict[str, dict[int, str | None]](dict)
         for index, answer in enumerate(answers):
             if isinstance(answer, Refused):

@@ -39,8 +39,9 @@ class Resolver:
         values, errors = self._status.evaluate(numbered(rows, 0), self._job)
         words = values.to_pylist()
         if unknown := [word for word in words if word is not None and word not in STATUSES]:
-            word = str(unknown[0])[:40]
-            raise Failure(f"`status` gave `{word}`, which is no status; {suggest(word, STATUSES)}")
+            if f"'{unknown[0]}'" not in self._status.text:  # it is from an answer, and may be personal
+                raise Failure(f"`status` gave a value that is none of {', '.join(STATUSES)}")
+            raise Failure(f"`status` gave `{unknown[0]}`, which is no status; {suggest(str(unknown[0]), STATUSES)}")
         failed = errors.mask.to_pylist() if errors else [False] * len(words)
         return [
             FAILED if fails and usual(reply) == "ok" else word or usual(reply)
