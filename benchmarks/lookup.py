@@ -4,12 +4,11 @@ python benchmarks/lookup.py [number] [text]
 """
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import duckdb
-import pyarrow as pa
-from deltalake import DeltaTable
 from harness import LEVADA, Timing, folder, remove, timed
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
@@ -44,6 +43,15 @@ for name, values in zip(("name", "revenue", "founded"), zip(*found)):
     rows = rows.append_column(name, pa.array(values))
 write_deltalake("per_row", rows)
 """
+# In a process of its own, or its memory would count towards that of the next case.
+CHECK = f"""
+import duckdb, pyarrow as pa
+from deltalake import DeltaTable
+ours, theirs = (pa.table(DeltaTable(name).scan()) for name in ("out", "per_row"))
+columns = "line, name, revenue, founded"
+same = duckdb.sql("select " + columns + " from ours intersect select " + columns + " from theirs")
+assert (len(ours), len(same)) == ({ROWS}, {SAMPLE}), "the outputs differ"
+"""
 
 
 def measure(server, case, work):
@@ -64,11 +72,7 @@ def measure(server, case, work):
     sampled = timed([sys.executable, "-c", PER_ROW, server.url, key, SAMPLE], work)
     theirs = Timing(sampled.seconds + float((work / "loop").read_text()) * (ROWS / SAMPLE - 1), sampled.megabytes)
 
-    names = ["line", "name", "revenue", "founded"]
-    got, wanted = (
-        pa.table(DeltaTable(work / name).scan()).select(names).sort_by("line") for name in ("out", "per_row")
-    )
-    assert got.num_rows == ROWS and got[:SAMPLE].to_pydict() == wanted.to_pydict(), "the outputs differ"
+    subprocess.run([sys.executable, "-c", CHECK], cwd=work, check=True)
     print(f"\n{ROWS:,} lookups by {case} among {STORED:,} rows")
     print(f"  {'levada (median of 3)':<40}{ours}")
     print(
