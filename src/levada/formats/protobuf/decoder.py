@@ -45,7 +45,7 @@ class Decoder:
         """Null is no message, and counts as broken."""
         messages = messages.to_pylist() if isinstance(messages, pa.Array) else messages
         try:
-            values, broken = self._read(messages), {}
+            values, broken = self._read(messages), dict[int, str]()
         except _BROKEN:
             values, broken = self._read_whole_ones(messages)
         values, unfit = self._finish(values)
