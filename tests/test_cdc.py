@@ -408,3 +408,18 @@ def test_envelopes_in_avro(project):
         fastavro.writer(file, schema, [event(op, n, id=id, born=1, price=Decimal("1.50")) for n, (op, id) in changes])
     project.run()
     assert project.rows() == [{"id": 1, "born": date(1970, 1, 2), "price": Decimal("1.50")}]
+
+
+def test_a_full_load_has_only_its_own_columns_and_table(project):
+    project.pipeline(CDC, delta={"mode": "overwrite"})
+    for message in (event("c", 1, "a", id=1, gone=1), event("c", 2, "b", id=2)):
+        project.write("inbox/a.json", ndjson(message))
+        project.run()
+    assert project.rows() == [{"id": 2}]
+
+
+def test_deletes_go_round_a_step_that_skips_them(project, monkeypatch):
+    monkeypatch.setattr("levada.steps.derive.Derive.skips_removals", True)
+    project.pipeline(CDC, {"derive": {"seen": "true"}})
+    load(project, event("c", 1, id=1), event("d", 2, id=1), event("c", 3, id=1))
+    assert changed(project, "seen") == [("c", True), ("d", None), ("c", True)]

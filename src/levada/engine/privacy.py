@@ -14,7 +14,7 @@ _WITHOUT_VALUES = {
     *("NameError", "ImportError", "ModuleNotFoundError", "MemoryError", "OperationalError"),
 }
 _FIX = "move `anonymize` earlier"
-_lock, _holders = threading.Lock(), set[object]()
+_lock, _holders = threading.RLock(), set[object]()
 
 
 @contextmanager

@@ -118,7 +118,8 @@ class Protocol:
 
     def _stage(self, position: Position, plan: Plan, commit: Commit) -> Outcome:
         batch = Batch(self._as_planned(plan), *commit)
-        batch.memory, target = position.memory, self._target if self._spec.checks_sink else None
+        batch.memory, batch.incremental = position.memory, self._source.incremental
+        target = self._target if self._spec.checks_sink else None
         flow = Flow(self._spec.steps, batch, target, self._spec.sink.merge_key(), self._private)
         with discreet("the source") if flow.source_scope.private else nullcontext():
             delivery = self._source.read(plan.covers, position.memory, flow.source_scope)

@@ -94,7 +94,7 @@ class Intake:
                 expected = self._scope.batch.expected.get(name.lower())
                 if expected and expected.arrow == TEXT and not any(name in chunk.typed for chunk in self._chunks):
                     asked = asked or ColumnType("text")  # so that `1.50` is not a number first
-                self._columns[name] = inference.column(name, kept, asked)
+                self._columns[name] = inference.column(name, kept, asked, expected.arrow if expected else NULL)
             if not inference.refused:
                 break
             self._columns.clear()

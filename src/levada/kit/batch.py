@@ -45,6 +45,8 @@ class Batch:
         """The types that the pipeline has asked for by name, by lower-case column."""
         self.expected: dict[str, ColumnType] = {}
         """The types to which steps will cast columns that nothing has used until then, by lower-case column."""
+        self.incremental = True
+        """Whether it adds to what earlier batches brought."""
         self.partial = False
         """Whether the source has left out some of what it was to read, without rejecting it."""
         self.keeps: Callable[[str], bool] = lambda column: False

@@ -1,4 +1,5 @@
 import hashlib
+from base64 import b64encode
 from collections.abc import Iterator
 from functools import partial
 from typing import Literal
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from levada.base import sql
-from levada.base.arrays import find, put, require, where, whole
+from levada.base.arrays import either, find, put, require, where, whole
 from levada.base.errors import Failure
 from levada.base.threads import in_parallel
 from levada.kit import changes
@@ -25,6 +26,7 @@ from levada.types.nested import Rewrite
 Method = Literal["hash", "sha256", "start_of_year", "delete", "mask"]
 
 _BLOCK = 64  # of SHA-256, in bytes
+_MARKS = [changes.PLACEHOLDER, b64encode(changes.PLACEHOLDER.encode()).decode()]
 _TWINS = {"after": "before", "before": "after", "data": "old"}
 """Where a change event that has not been through `cdc` holds a second copy of its row."""
 
@@ -92,7 +94,7 @@ class Anonymize(Step):
         text = sql.column("hex(v)", values) if values.type == pa.binary() else to_text(values)
         result = sql.column(_MASK, text) if self.columns[name] == "mask" else self._digest(name, text)
         # Before `cdc`, the mark of an unchanged value is still in the value's place.
-        marks = where(pc.equal(text, changes.PLACEHOLDER))
+        marks = either(*(where(pc.equal(text, mark)) for mark in _MARKS))
         return Converted(result if marks is None else pc.if_else(marks, text, result), None)
 
     def _digest(self, name: str, values: pa.Array) -> pa.Array:

@@ -84,7 +84,7 @@ class Cdc(Step):
         for rows, names in in_parallel(partial(self._changes, scope), chunks):
             columns.add(rows)
             tables |= dict.fromkeys(names)
-        table = self._check_tables(list(tables), note.get("table"), scope)
+        table = self._check_tables(list(tables), note.get("table") if scope.batch.incremental else None, scope)
         scope.remember({"types": columns.settle(), "table": table})
         yield from columns.chunks()
 

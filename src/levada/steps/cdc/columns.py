@@ -45,6 +45,8 @@ class Columns:
     def settle(self) -> str:
         """Returns the types to remember."""
         batch, found = self._scope.batch, [n for n in self._spelled.values() if n not in (*changes.TYPES, AT)]
+        if not batch.incremental:
+            found = [name for name in found if any(name in chunk.held.schema.names for chunk in self._chunks.values())]
         absent = [name for name in self._declared if not find(found, name)]
         for name in absent:
             if (hint := suggest(name, (n for n in found if not find(self._declared, n)))).startswith("did you mean"):

@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from levada.base import sql
-from levada.base.arrays import where
+from levada.base.arrays import where, whole
 from levada.steps.cdc.events import Record
 from levada.types.json import SHORT_NUMBER
 from levada.types.moments import MOMENT
 from levada.types.names import TEXT
 
-_SAMPLES, _WIDEST = 20, 300
+_SAMPLES = 20
+_WIDEST = 120  # the pattern for more columns outgrows the fast kind of matching
 _SOURCE = dict.fromkeys(("file", "db", "schema", "table"), "VARCHAR")
 _SOURCE |= dict.fromkeys(("lsn", "pos", "row", "ts_ms"), "BIGINT")
 
@@ -46,7 +47,7 @@ def parse_once(text: pa.Array, is_wanted: Callable[[str], bool]) -> tuple[Record
         return None
     shape = sql.literal(dumps({"before": row, "after": row, "op": "VARCHAR", "source": _SOURCE}))
     with suppress(duckdb.InvalidInputException):  # a broken record
-        record = Record(sql.column(f"json_transform(v, {shape})", text))
+        record = Record(whole(sql.query(f"select json_transform(v, {shape}) from t", t=pa.table({"v": text}))[0]))
         times = Record(record["source"])["ts_ms"]
         if record["op"].null_count == times.null_count == record.values.null_count and not where(pc.equal(times, 0)):
             return record, _constant(schema, len(text))
