@@ -198,7 +198,10 @@ def test_a_row_of_totals_is_not_data(project):
 
 def test_what_stands_around_the_table_is_not_passed_over_in_silence(project):
     load(project, "Costs\n\nitem,cost\na,1\n\nMade on Monday,\n")
-    assert (project.column("item"), project.notices) == (["a"], ["passed over 1 row above the header in inbox/a.csv"])
+    assert (project.column("item"), project.notices) == (
+        ["a"],
+        ["passed over what stands above the header in inbox/a.csv"],
+    )
     assert "a note" in project.column("reason", "out_rejects")[0]
 
 

@@ -12,7 +12,15 @@ from levada.connectors.files import reading
 
 @pytest.mark.parametrize(
     ("path", "expected"),
-    [("inbox", [1, 2, 3]), ("inbox/*.csv", [1, 2]), ("inbox/**/c.*", [3]), ("inbox/a [1].csv", [1]), (".", [1, 2, 3])],
+    [
+        ("inbox", [1, 2, 3]),
+        ("inbox/*.csv", [1, 2]),
+        ("inbox/**/c.*", [3]),
+        ("inbox/**.csv", [1, 2, 3]),
+        ("inbox/de*", [3]),
+        ("inbox/a [1].csv", [1]),
+        (".", [1, 2, 3]),
+    ],
 )
 def test_paths(project, path, expected):
     for number, name in enumerate(["a [1].csv", "B.CSV", "deep/er/c.csv"], 1):
@@ -128,6 +136,33 @@ def test_a_log_that_is_rotated_and_compressed_is_not_new(project):
     project.write("inbox/a.1.csv.gz", gzip.compress(path.read_bytes()))
     project.run()
     assert project.column("id") == [1, 2]
+
+
+def test_files_of_one_name_in_two_folders_are_two_files(project):
+    for folder in "xy":
+        project.write(f"{folder}/a.csv", "id\n1\n")
+    assert [project.pipeline(files={"path": folder}).run().written for folder in "xyxy"] == [1, 1, 0, 0]
+
+
+def test_an_incremental_load_goes_on_from_a_full_one(project):
+    project.pipeline(delta={"mode": "overwrite"}).write("inbox/a.csv", "id\n1\n")
+    project.run()
+    project.pipeline().write("inbox/b.csv", "id\n2\n")
+    project.run()
+    assert project.column("id") == [1, 2]
+
+
+def test_links_are_followed_once(project):
+    project.pipeline(files={"archive": "archive"}).write("elsewhere.csv", "id\n1\n")
+    project.write("inbox/b.csv", "id\n2\n")
+    (project.root / "inbox/a.csv").symlink_to("../elsewhere.csv")
+    (project.root / "inbox/latest.csv").symlink_to("b.csv")
+    project.run()
+    assert (project.column("id"), (project.root / "archive/a.csv").read_text()) == ([1, 2], "id\n1\n")
+
+
+def test_a_pipeline_does_not_read_its_own_output(project):
+    assert "its own output" in project.pipeline(sink={"files": "inbox"}).failure()
 
 
 def test_the_archive_keeps_folders_and_overwrites_nothing(project):

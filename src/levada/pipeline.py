@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,7 @@ from levada.base.usersql import Select
 from levada.config.load import load_spec
 from levada.config.spec import PipelineSpec
 from levada.engine import run as engine
+from levada.engine.dry_run import Forecast, dry_run
 from levada.engine.flow import Flow
 from levada.engine.side import side_tables
 from levada.engine.state import State
@@ -82,6 +84,27 @@ class Pipeline:
         if error:
             raise RunFailed(summary) from error
         return summary
+
+    def backfill(
+        self,
+        first: Date = None,
+        last: Date = None,
+        params: Params = None,
+        *,
+        memory: str | None = None,
+        listener: Listener | None = None,
+    ) -> Summary:
+        """Runs each date of the range, or each that the schedule has. Raises `RunFailed` at the first that fails."""
+        from levada.engine.backfill import backfill
+
+        summary, error = backfill(self.spec, first, last, lambda day: self.jobs(params, day, memory, listener))
+        if error:
+            raise RunFailed(summary) from error
+        return summary
+
+    def dry_run(self, params: Params = None, *, date: Date = None, memory: str | None = None) -> list[Forecast]:
+        """How many requests a run would make, stage by stage. It makes none, and changes nothing."""
+        return dry_run(self.spec, self.jobs(params, date, memory))
 
     def apply(self, frame: Any, params: Params = None, *, date: Date = None) -> pa.Table:
         """The steps' output for an Arrow table or a data frame. Raises `RowsRejected` above `rejects.allow`."""
@@ -158,7 +181,11 @@ class Pipeline:
     ) -> Callable[[PipelineSpec], Job]:
         """Checks a run's arguments before anything is touched, and gives the job of the pipeline or of a stage."""
         try:
-            day = datetime.date.fromisoformat(str(date)[:10]) if date else datetime.datetime.now(datetime.UTC).date()
+            day = (
+                datetime.date.fromisoformat(re.split("[T ]", str(date))[0])
+                if date
+                else datetime.datetime.now(datetime.UTC).date()
+            )
         except ValueError:
             raise Invalid(f"`{date}` is not a date such as 2026-03-14") from None
         try:

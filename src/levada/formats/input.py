@@ -53,7 +53,7 @@ class Input:
         self.counts_lines = False
         self.delimiter: str | None = None
         self.size = 0
-        self.titles = 0
+        self.titles = False
         self.prefixes: dict[int, tuple[str, bytes]] = {}
         """For each of the `marks` inside the content: the digest up to there, and the byte that follows."""
         self.stem: tuple[str, int, int] | None = None

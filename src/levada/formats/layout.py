@@ -33,8 +33,8 @@ class Layout(NamedTuple):
     """How many lines come before the first row of data."""
     padded: bool
     """Whether a space follows each delimiter."""
-    titles: int = 0
-    """How many rows with something in them were passed over above the header."""
+    titles: bool = False
+    """Whether rows with something in them were passed over above the header."""
     has_units: bool = False
     """Whether the last of those lines is a row of units."""
 
@@ -72,7 +72,7 @@ def find_layout(lines: list[str], options: ReaderOptions, delimiter: str | None)
     used = (
         {name for row in below for name, cell in zip(layout.names, row, strict=False) if cell} if layout.unnamed else ()
     )
-    return layout._replace(unnamed=layout.unnamed.difference(used), has_units=has_units, titles=filled.index(index))
+    return layout._replace(unnamed=layout.unnamed.difference(used), has_units=has_units, titles=index > filled[0])
 
 
 def _layout(delimiter: str, cells: Row, header: Row, lines: int, padded: bool) -> Layout:

@@ -6,8 +6,10 @@ from functools import cached_property
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import duckdb
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from levada.base import sql
 from levada.kit.fields import ColumnType, Location, Names, listed
 from levada.kit.options import Mistake, Options
 from levada.types.reading import Reading
@@ -19,12 +21,13 @@ if TYPE_CHECKING:
 def _character(text: str) -> str:
     text = {"\\t": "\t", "tab": "\t", "none": ""}.get(text.lower(), text)
     if len(text) > 1 or not text.isascii() or text in ("\r", "\n"):
-        raise ValueError('expected one character, such as ";"')
+        raise ValueError('expected one ASCII character, such as ";"')
     return text
 
 
 def _encoding(name: str) -> str:
     try:
+        "a".encode(name)  # refuses codecs that are not for text
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError(f"unknown encoding `{name}`; try utf-8, utf-16, cp1252 or latin-1") from None
@@ -33,6 +36,11 @@ def _encoding(name: str) -> str:
 def _date_formats(formats: list[str]) -> list[str]:
     if not all("%" in text for text in formats):
         raise ValueError('expected a format with % codes, such as "%d/%m/%Y" or "%m/%d/%Y"')
+    for text in formats:
+        try:
+            sql.query(f"select try_strptime('', {sql.literal(text)})")
+        except duckdb.Error as error:
+            raise ValueError(sql.explain(error)) from None
     return formats
 
 

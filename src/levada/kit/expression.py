@@ -64,6 +64,8 @@ class Expression(Parsed):
 
     def __init__(self, text: str) -> None:
         super().__init__(as_code(text))
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", self.text):
+            raise ValueError(f"SQL reads this as a subtraction; write \"date '{self.text}'\"")
         parsed = parse_select(text, f"select (\n{self.text}\n)")
         if any(node.get("class") == "WINDOW" for node in parsed.nodes):
             raise ValueError("this sees one row at a time; use a `sql` step for a window function")

@@ -61,11 +61,14 @@ def _from_text(texts: Sequence[str], kept: pa.DataType, reading: Reading) -> pa.
 
 def _number(texts: Sequence[str], reading: Reading) -> pa.DataType:
     values = pa.array(texts, TEXT)
-    if any(re.search("[.,eEnN]", text) for text in texts):
-        ladder = [pa.int64(), pa.float64(), *wider_types(pa.float64(), values, reading)]
-    else:
-        ladder = [pa.int64(), pa.decimal128(38, 0)]
-    return _first_fit(values, ladder, reading)
+    if not any(re.search("[.,eEnN]", text) for text in texts):
+        return _first_fit(values, [pa.int64(), pa.decimal128(38, 0)], reading)
+    usual = (
+        [pa.float64()] if any(re.fullmatch(r"-?[0-9]+\.[0-9]+", text) for text in texts) else [pa.int64(), pa.float64()]
+    )
+    if (kind := _first_fit(values, usual, reading)) != TEXT:
+        return kind
+    return _first_fit(values, wider_types(pa.float64(), values, reading), reading)
 
 
 def _moment(texts: Sequence[str], reading: Reading) -> pa.DataType:

@@ -11,14 +11,15 @@ from levada.base.arrays import blank, matches, patch, where
 from levada.types.reading import Reading
 
 _GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
+_LONGEST = 400
 _MINUS = "\N{MINUS SIGN}"
-_PLAIN = r"(?:0|[1-9][0-9]{0,400})"  # a leading zero or plus marks a code, such as a zip code or a phone number
+_PLAIN = r"(?:0|[1-9][0-9]*)"  # a leading zero or plus marks a code, such as a zip code or a phone number
 _EXPONENT = r"(?:[eE][-+]?[0-9]{1,3})?"
 
 
 def _unsigned(point: str, group: str) -> str:
     grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{group}[0-9]{{3}})+|(?:{_GAP}[0-9]{{3}})+)"
-    return rf"(?:(?:{_PLAIN}|{grouped})(?:{point}[0-9]{{1,400}})?|{point}[0-9]{{1,400}}){_EXPONENT}"
+    return rf"(?:(?:{_PLAIN}|{grouped})(?:{point}[0-9]+)?|{point}[0-9]+){_EXPONENT}"
 
 
 def _signed(number: str) -> str:
@@ -60,6 +61,7 @@ def _surely_fit(text: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def respell(text: pa.Array, reading: Reading) -> pa.Array:
     """Each number in the plain spelling, and null for the rest."""
+    text = blank(text, where(pc.greater(pc.binary_length(text), _LONGEST)))
     if reading.asked:
         text = pc.replace_substring_regex(text, r"^\s*(?:\+|(-))?0*([0-9])", r"\1\2")
     point, comma = matches(text, WITH_POINT), matches(text, WITH_COMMA)

@@ -1,9 +1,11 @@
 """What the `files` source remembers of each file, to tell new content from loaded content."""
 
 import os
-from functools import cached_property
+from collections import defaultdict
+from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
 
+from levada.connectors.files.listing import Selection
 from levada.formats import codec_of
 from levada.formats.input import Input
 from levada.kit.target import Json
@@ -33,16 +35,19 @@ class Loaded(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, memory: Json) -> None:
-        self._memory = memory
+    """Entries are filed under the files' paths. A full load only adds to them, in case an incremental one follows."""
+
+    def __init__(self, memory: Json, selection: Selection, consult: bool = True) -> None:
+        self._memory, self._selection, self.consult = memory, selection, consult
+        self._prefix = _PREFIX + selection.label
         self.changes: Json = {}
 
     def _entry(self, name: str) -> dict[str, Any]:
-        entry: dict[str, Any] = self.changes.get(_PREFIX + name) or self._memory.get(_PREFIX + name, {})
+        entry: dict[str, Any] = self.changes.get(self._prefix + name) or self._memory.get(self._prefix + name, {})
         return entry
 
     def has_any(self, start: str) -> bool:
-        return any(key.startswith(_PREFIX + start) for key in self._memory)
+        return any(key.startswith(self._prefix + start) for key in self._memory)
 
     def is_untouched(self, name: str, stat: os.stat_result) -> bool:
         return self._entry(name).get("stamp") == _stamp(stat)
@@ -53,21 +58,25 @@ class Ledger:
 
     def versions(self, name: str, stat: os.stat_result) -> list[Version]:
         """The contents loaded under this name, or under the name that this file had before."""
+        by_inode, by_name = self._former
         entries = [self._entry(name), self._entry(name.rpartition(".")[0]) if codec_of(name) else {}]
-        # A deleted file's inode is soon used again, so it must also be unchanged or have grown.
-        former = self._by_inode.get(stat.st_ino, ())
-        entries += [
-            entry for entry in former if entry["stamp"][2] == stat.st_mtime_ns or entry["stamp"][1] < stat.st_size
-        ]
-        return [Version(*version) for entry in entries for version in entry.get("versions", ())]
+        entries += by_name.get(name, ())
+        for entry in by_inode.get(stat.st_ino, ())[-10:]:
+            # A deleted file's inode is soon used again, so the file must also be unchanged or have grown.
+            entries += [entry] if entry["stamp"][2] == stat.st_mtime_ns or entry["stamp"][1] < stat.st_size else []
+        return [Version(*version) for entry in entries for version in entry.get("versions", ()) if self.consult]
 
     @cached_property
-    def _by_inode(self) -> dict[int, list[Json]]:
-        found: dict[int, list[Json]] = {}
+    def _former(self) -> tuple[dict[int, list[Json]], dict[str, list[Json]]]:
+        """Entries by inode, and by name where their folder is gone: it may be this one, moved."""
+        by_inode, by_name = defaultdict(list), defaultdict(list)
+        is_gone = cache(lambda label: not (self._selection.base / label).exists())
         for key, entry in self._memory.items():
             if key.startswith(_PREFIX) and "stamp" in entry:
-                found[entry["stamp"][0]] = [*found.get(entry["stamp"][0], ())[-9:], entry]
-        return found
+                by_inode[entry["stamp"][0]].append(entry)
+                if is_gone(entry["folder"]):
+                    by_name[key.removeprefix(_PREFIX + entry["folder"])].append(entry)
+        return by_inode, by_name
 
     def loaded(self, name: str, stat: os.stat_result, content: Input) -> Loaded:
         versions = self.versions(name, stat)
@@ -83,21 +92,25 @@ class Ledger:
     def record(self, name: str, stat: os.stat_result, versions: list[Version]) -> None:
         digests = {version.digest for version in versions}
         earlier = [known for known in self._entry(name).get("versions", ()) if known[0] not in digests]
-        self.changes[_PREFIX + name] = {
-            "stamp": _stamp(stat),
-            "versions": [*earlier[-_VERSIONS:], *map(list, versions)],
-        }
+        kept = [*earlier[-_VERSIONS:], *map(list, versions)]
+        self.changes[self._prefix + name] = {"folder": self._selection.label, "stamp": _stamp(stat), "versions": kept}
 
     def refuse(self, name: str, stat: os.stat_result, options: str) -> None:
-        versions = self._memory.get(_PREFIX + name, {}).get("versions", [])
-        self.changes[_PREFIX + name] = {"refused": _refusal(stat, options), "versions": versions}
+        versions = self._memory.get(self._prefix + name, {}).get("versions", [])
+        self.changes[self._prefix + name] = {"refused": _refusal(stat, options), "versions": versions}
 
 
 def shared_file(memory: Json, other: Json) -> str | None:
-    for key in sorted(memory.keys() & other.keys()):
-        if key.startswith(_PREFIX) and {v[0] for v in memory[key]["versions"]} & {v[0] for v in other[key]["versions"]}:
-            return key.removeprefix(_PREFIX)
-    return None
+    """A file that both have loaded, with the same name and content."""
+
+    def contents(entries: Json) -> dict[tuple[str, str], str]:
+        paths = {key.removeprefix(_PREFIX): entry for key, entry in entries.items() if key.startswith(_PREFIX)}
+        return {
+            (path.rpartition("/")[2], v[0]): path for path, entry in paths.items() for v in entry["versions"] if v[1]
+        }
+
+    theirs = contents(other)
+    return next((path for content, path in contents(memory).items() if content in theirs), None)
 
 
 def _stamp(stat: os.stat_result) -> list[int]:

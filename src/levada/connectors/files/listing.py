@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from levada.formats import format_of
 from levada.kit.fields import Location
 from levada.kit.job import Job
 
+_ALL = ("**", "*")
 _WILDCARD = re.compile(r"[*?\[]")
 # Hidden files, uploads in progress, office locks, and what other writers leave beside their data.
 _NOT_DATA = re.compile(
@@ -23,7 +26,11 @@ _MARKERS = re.compile(r"_(SUCCESS|metadata|common_metadata|committed_\d+|started
 
 class Selection(NamedTuple):
     root: Path
-    """The folder that all runs have in common. Files are known by their names within it, wherever it is moved."""
+    """The folder that all runs have in common. A file's name is its path within it."""
+    label: str
+    """The root as the pipeline says it, to put before a name: `inbox/`."""
+    base: Path
+    """What that is relative to."""
     fixed: tuple[str, ...]
     """The steps from the root to the file or folder that this run reads."""
     pattern: tuple[str, ...]
@@ -34,8 +41,21 @@ class Selection(NamedTuple):
         start, prefix = (root or self.root).joinpath(*self.fixed), "".join(f"{part}/" for part in self.fixed)
         if start.is_file():
             return [prefix[:-1]]
-        found = _walk(str(start), prefix, self.pattern or ("**", "*"), set(map(str, skipped))) if start.is_dir() else ()
+        found = _walk(str(start), prefix, self.pattern or _ALL, set(map(str, skipped))) if start.is_dir() else ()
         return sorted(set(found))
+
+    def stats(self, skipped: Collection[Path]) -> dict[str, os.stat_result]:
+        if (start := self.root.joinpath(*self.fixed)) in skipped:
+            raise Failure(f"the pipeline would read its own output from {start}; write to another path")
+        found = {}
+        for name in self.find(skipped):
+            with suppress(FileNotFoundError):
+                found[name] = os.stat(f"{self.root}/{name}")  # noqa: PTH116
+        # A link such as latest.csv is not a second file.
+        places = Counter((stat.st_dev, stat.st_ino) for stat in found.values())
+        twins = [name for name, stat in found.items() if places[stat.st_dev, stat.st_ino] > 1]
+        links = {name for name in twins if (self.root / name).is_symlink()}
+        return {name: stat for name, stat in found.items() if name not in links or len(links) == len(twins)}
 
     def check(self, shown: str, loaded_before: bool) -> None:
         """An empty folder is fine, and so is one whose files were archived. A missing one is a mistake."""
@@ -64,7 +84,10 @@ def select(location: Location, job: Job) -> Selection:
             str(PurePath(*takewhile(lambda part: "{" not in part, PurePath(location.text).parts)))
         )
         root = constant if root.is_relative_to(constant) else root
-    return Selection(root, start.relative_to(root).parts, pattern)
+    label = str(root) if PurePath(location.text).is_absolute() else os.path.relpath(root, location.base)
+    deep = (("**", part[1:]) if part.startswith("**") and part != "**" else (part,) for part in pattern)  # **.csv
+    fixed = start.relative_to(root).parts
+    return Selection(root, "" if label == "." else label.rstrip("/") + "/", location.base, fixed, tuple(chain(*deep)))
 
 
 def _walk(folder: str, prefix: str, pattern: tuple[str, ...], skipped: set[str]) -> Iterator[str]:
@@ -82,7 +105,10 @@ def _walk(folder: str, prefix: str, pattern: tuple[str, ...], skipped: set[str])
         if entry.is_dir():
             is_work = entry.name.startswith("_") and "=" not in entry.name
             loops = entry.is_symlink() and Path(folder).resolve().is_relative_to(Path(entry.path).resolve())
-            if matches and (rest or first == "**") and not is_work and not loops:
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", pattern if first == "**" else rest, skipped)
+            is_every_file = pattern == ("*",)  # any other glob that names a folder takes all below it
+            if matches and not is_every_file and not is_work and not loops:
+                yield from _walk(
+                    entry.path, f"{prefix}{entry.name}/", pattern if first == "**" else rest or _ALL, skipped
+                )
         elif matches and not rest and entry.is_file() and not _MARKERS.fullmatch(entry.name):
             yield prefix + entry.name

@@ -14,7 +14,7 @@ import pyarrow as pa
 from levada import formats
 from levada.base.errors import Unreadable
 from levada.base.threads import in_parallel
-from levada.connectors.files.ledger import Ledger, Version
+from levada.connectors.files.ledger import Ledger, Loaded, Version
 from levada.formats.input import Input, Piece, not_text
 from levada.formats.intake import Arrival, Intake
 from levada.formats.reader import ReaderOptions
@@ -32,6 +32,7 @@ class File:
     shown: str
     path: Path
     stat: os.stat_result
+    room: str | None
     part: int = 0
     rows: int = 0
     last_is_broken: bool = False
@@ -45,8 +46,9 @@ class File:
         return (now.st_size, now.st_mtime_ns) != (self.stat.st_size, self.stat.st_mtime_ns)
 
 
-def read_files(files: list[File], options: ReaderOptions, ledger: Ledger | None, intake: Intake, scope: Scope) -> None:
+def read_files(files: list[File], options: ReaderOptions, ledger: Ledger, intake: Intake, scope: Scope) -> None:
     intake.take(_arrivals(in_parallel(_attempt, _tasks(files, options, ledger, scope))))
+    repeats = []
     for file in files:
         assert file.content
         intake.delimiters[file.part] = file.content.delimiter
@@ -58,13 +60,16 @@ def read_files(files: list[File], options: ReaderOptions, ledger: Ledger | None,
             file.done = file.error is None
         if not file.done:
             intake.drop(file.part)
-        elif ledger:
-            _take_new_rows(file, file.content, ledger, intake)
-    if titled := [
-        (file.shown, file.content.titles) for file in files if file.done and file.content and file.content.titles
-    ]:
-        (shown, count), others = titled[0], f", and likewise in {len(titled) - 1} more" if len(titled) > 1 else ""
-        scope.job.notice(f"passed over {count} {'rows' if count > 1 else 'row'} above the header in {shown}{others}")
+        elif _take_new_rows(file, file.content, ledger, intake).all and file.room and file.content.size:
+            repeats.append(file.shown)
+    if repeats:
+        scope.job.notice(f"loaded before with the same content, and so only archived: {some_of(repeats)}")
+    if titled := [file.shown for file in files if file.done and file.content and file.content.titles]:
+        scope.job.notice(f"passed over what stands above the header in {some_of(titled)}")
+
+
+def some_of(names: list[str]) -> str:
+    return names[0] + (f" and {len(names) - 1:,} more" if len(names) > 1 else "")
 
 
 def refuse(file: File, scope: Scope) -> None:
@@ -75,7 +80,7 @@ def refuse(file: File, scope: Scope) -> None:
     scope.reject(rows, file.error.reason, pa.array([file.error.detail or None], pa.string()))
 
 
-def _take_new_rows(file: File, content: Input, ledger: Ledger, intake: Intake) -> None:
+def _take_new_rows(file: File, content: Input, ledger: Ledger, intake: Intake) -> Loaded:
     loaded = ledger.loaded(file.name, file.stat, content)
     if loaded.all:
         intake.drop(file.part)
@@ -89,14 +94,15 @@ def _take_new_rows(file: File, content: Input, ledger: Ledger, intake: Intake) -
         version = version._replace(ending="broken" if file.last_is_broken or content.delimiter is None else "row")
     stems = [Version(*content.stem[:2], version.rows - content.stem[2])] if content.stem else []
     ledger.record(file.name, file.stat, [*stems, version])
+    return loaded
 
 
 def _tasks(
-    files: list[File], options: ReaderOptions, ledger: Ledger | None, scope: Scope
+    files: list[File], options: ReaderOptions, ledger: Ledger, scope: Scope
 ) -> Iterator[tuple[File, Callable[[], Piece]]]:
     total, done, sizes = sum(file.stat.st_size for file in files), 0, dict[str, int]()
     for file in files:
-        marks = [version.size for version in ledger.versions(file.name, file.stat)] if ledger else []
+        marks = [version.size for version in ledger.versions(file.name, file.stat)]
         file.part = scope.batch.origins.add(file.shown)
         file.content = content = Input(file.path, options, [*marks, *filter(None, [sizes.get(file.name)])])
         try:

@@ -1,21 +1,21 @@
 import hashlib
 import math
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from levada.base import storage
 from levada.base.errors import Failure, Unreadable
 from levada.base.version import VERSION
+from levada.connectors.files.archive import Held, Pending
 from levada.connectors.files.ledger import Ledger, shared_file
 from levada.connectors.files.listing import Selection, select
-from levada.connectors.files.reading import File, read_files, refuse
+from levada.connectors.files.reading import File, read_files, refuse, some_of
 from levada.formats.intake import Intake
 from levada.formats.reader import ReaderOptions
 from levada.kit.batch import Scope
@@ -52,6 +52,8 @@ class FilesSource(Source, ReaderOptions):
 
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
+        if re.search(r"(?<!\{)\{[^{}%#]*,[^{}]*\}", self.path.text):
+            yield Mistake("a glob has no {a,b}; name the folder, or use * ? and [...]", "path")
         if self.pending and not self.archive:
             yield Mistake("`pending` needs `archive`", "pending")
         if self.archive and self.archive.beside(self.archive.text) == self.path.beside(self.path.text):
@@ -78,40 +80,21 @@ class FilesSource(Source, ReaderOptions):
         return self.path.render(job)
 
     def plan(self, job: Job, memory: Json, patient: bool) -> Json | None:
-        ledger, deadline = Ledger(memory), time.monotonic() + (self.wait or 0)
-        for tries in count():
-            selection = select(self.path, job)
-            left, arrived = self._left_pending(selection, job), self._arrived(selection, job)
-            came_before = bool(selection.fixed) and ledger.has_any("/".join(selection.fixed))
-            if (
-                left
-                or arrived
-                or not (self.wait and patient)
-                or (came_before and "run.date" in self.path.template.names)
-            ):
-                break
-            if time.monotonic() > deadline:
-                raise Failure(f"no file came to `{self.place(job)}` in {self.wait:g} s")
-            if not tries:
-                job.notice(f"waiting for a file at `{self.place(job)}`")
-            time.sleep(min(0.05 * 2 ** min(tries, 7), max(deadline - time.monotonic(), 0.01)))
-        if patient and not left:
-            selection.check(self.place(job), came_before)
+        selection, left, arrived = self._look(job, memory, patient)
         newest = time.time() - (self.min_age or -math.inf)
         settled = {name: stat for name, stat in arrived.items() if stat.st_mtime < newest}
-        arrived, is_partial = settled, len(settled) < len(arrived)
-        if self.incremental:
-            arrived = self._not_seen(arrived, ledger, job)
-        if len(arrived) > _MOST_FILES:
+        names = self._not_seen(settled, Ledger(memory, selection), job) if self.incremental else list(settled)
+        if len(names) > _MOST_FILES:
             raise Failure(f"a run takes at most {_MOST_FILES:,} files; narrow `path`")
         room = f"{time.time_ns():x}" if self.archive else None
-        files = [*left, *([name, room] for name in arrived)]
-        return {"files": sorted(files, key=lambda file: file[0]), "partial": is_partial} if files else None
+        files = sorted([*(file[:2] for file in left), *((name, room) for name in names)], key=lambda file: file[0])
+        return {"files": files, "partial": len(settled) < len(arrived)} if files else None
 
     def read(self, plan: Json, memory: Json, scope: Scope) -> Delivery:
-        ledger, intake = Ledger(memory), Intake(self, scope, memory.get("types"))
-        files, rooms = self._claim(plan, scope.job)
-        read_files(files, self, ledger if self.incremental else None, intake, scope)
+        selection = select(self.path, scope.job)
+        ledger, intake = Ledger(memory, selection, self.incremental), Intake(self, scope, memory.get("types"))
+        files = list(self._claim(plan, selection, scope.job))
+        read_files(files, self, ledger, intake, scope)
         by_part = {file.part: file for file in files}
 
         def is_ambiguous(part: int, error: Unreadable) -> None:
@@ -124,95 +107,65 @@ class FilesSource(Source, ReaderOptions):
                 ledger.refuse(file.name, file.stat, self._reader_digest())
         scope.batch.partial = plan["partial"] or sum(file.done for file in files) < len(plan["files"])
         if not self.incremental and not any(file.done and file.content and file.content.size for file in files):
-            cause = next(
-                (f"{file.shown}: {file.error.reason if scope.private else file.error}" for file in files if file.error),
-                "they are empty, gone or changing",
-            )
-            raise Failure(f"none of the files of this full load can be read ({cause})")
-        held = [
-            [f.name, room, [f.stat.st_size, f.stat.st_mtime_ns] if f.done else None]
-            for f, room in zip(files, rooms, strict=True)
-            if room
-        ]
-        return Delivery(
-            intake.chunks(), {"held": held}, {"types": types, **(ledger.changes if self.incremental else {})}
-        )
+            causes = (f"{f.shown}: {f.error.reason if scope.private else f.error}" for f in files if f.error)
+            raise Failure(f"no file of this full load can be read ({next(causes, 'they are empty, gone or changing')})")
+        held = [Held(f.name, f.room, [f.stat.st_size, f.stat.st_mtime_ns] if f.done else None) for f in files if f.room]
+        return Delivery(intake.chunks(), {"held": held}, {"types": types, **ledger.changes})
 
     def acknowledge(self, receipt: Json, job: Job) -> None:
-        selection = select(self.path, job)
-        pending = self._pending(selection, job)
         archive = self.archive.resolve(job) if self.archive else None
-        for name, room, as_read in receipt["held"]:
-            with suppress(FileNotFoundError):  # moved by an earlier call
-                stat = (held := pending / room / name).stat()
-                if archive and as_read == [stat.st_size, stat.st_mtime_ns]:
-                    next(target for target in _free_names(archive / name) if storage.move(held, target))
-                else:
-                    storage.move(held, selection.root / name)  # if its name is taken, it waits for the next run
-        for room in {room for _, room, _ in receipt["held"]}:
-            storage.prune(pending / room)
-        if receipt["held"] and not self.pending:
-            with suppress(OSError):
-                pending.rmdir()
+        self._pending(select(self.path, job), job).put_away([Held(*file) for file in receipt["held"]], archive)
 
     def release(self, plan: Json, job: Job) -> None:
-        self.acknowledge({"held": [[name, room, None] for name, room in plan["files"] if room]}, job)
+        self.acknowledge({"held": [file for file in plan["files"] if file[1]]}, job)
 
     def overlap(self, memory: Json, other: Json) -> str | None:
         return shared_file(memory, other)
 
-    def _pending(self, selection: Selection, job: Job) -> Path:
-        return self.pending.resolve(job) if self.pending else selection.root / "_pending"
+    def _look(self, job: Job, memory: Json, patient: bool) -> tuple[Selection, list[Held], dict[str, os.stat_result]]:
+        """The files left pending and those that have arrived, once there are any or it is no use waiting."""
+        deadline, pause = time.monotonic() + (self.wait or 0), 0.0
+        while True:
+            selection = select(self.path, job)
+            left, arrived = self._pending(selection, job).left(), selection.stats(self._not_input(job))
+            came_before = bool(selection.fixed) and Ledger(memory, selection).has_any("/".join(selection.fixed))
+            is_done = came_before and "run.date" in self.path.template.names
+            if left or arrived or is_done or not (self.wait and patient):
+                break
+            if time.monotonic() > deadline:
+                raise Failure(f"no file came to `{self.place(job)}` in {self.wait:g} s")
+            if not pause:
+                job.notice(f"waiting for a file at `{self.place(job)}`")
+            pause = min(2 * pause or 0.05, 5)
+            time.sleep(min(pause, max(deadline - time.monotonic(), 0.01)))
+        if patient and not left:
+            selection.check(self.place(job), came_before)
+        return selection, left, arrived
 
-    def _left_pending(self, selection: Selection, job: Job) -> list[list[str]]:
-        """Files that some earlier run took and did not put away."""
-        rooms = sorted(self._pending(selection, job).glob("[0-9a-f]" * 16))
-        return [[name, room.name] for room in rooms for name in selection.find((), room)]
+    def _pending(self, selection: Selection, job: Job) -> Pending:
+        return Pending(self.pending.resolve(job) if self.pending else selection.root / "_pending", selection)
 
-    def _arrived(self, selection: Selection, job: Job) -> dict[str, os.stat_result]:
-        skipped = {*job.own_paths, *(place.resolve(job) for place in (self.archive, self.pending) if place)}
+    def _not_input(self, job: Job) -> set[Path]:
+        paths = {*job.own_paths, *(place.resolve(job) for place in (self.archive, self.pending) if place)}
         if self.archive and "{" in self.archive.text:  # other days' archives too
-            skipped.add(self.archive.beside(self.archive.text.partition("{")[0] + "_").parent)
-        found = {}
-        for name in selection.find(skipped):
-            with suppress(FileNotFoundError):
-                found[name] = os.stat(f"{selection.root}/{name}")  # noqa: PTH116
-        return found
+            paths.add(self.archive.beside(self.archive.text.partition("{")[0] + "_").parent)
+        return paths
 
-    def _not_seen(self, files: dict[str, os.stat_result], ledger: Ledger, job: Job) -> dict[str, os.stat_result]:
+    def _not_seen(self, files: dict[str, os.stat_result], ledger: Ledger, job: Job) -> list[str]:
         options = self._reader_digest()
         if refused := {name for name, stat in files.items() if ledger.is_refused(name, stat, options)}:
-            others = f" and {len(refused) - 1} more" if len(refused) > 1 else ""
-            job.notice(f"still unreadable, and in the rejects already: {min(refused)}{others}")
+            job.notice(f"still unreadable, and in the rejects already: {some_of(sorted(refused))}")
         seen = refused | {name for name, stat in files.items() if not self.archive and ledger.is_untouched(name, stat)}
-        return {name: stat for name, stat in files.items() if name not in seen}
+        return [name for name in files if name not in seen]
 
     def _reader_digest(self) -> str:
         options = self.model_dump_json(include=set(ReaderOptions.model_fields))
         return hashlib.sha256((VERSION + options).encode()).hexdigest()[:12]
 
-    def _claim(self, plan: Json, job: Job) -> tuple[list[File], list[str | None]]:
-        """The planned files that are still there, moved out of the way of new drops if they are to be archived."""
-        selection, files, rooms = select(self.path, job), [], []
-        pending, folder = self._pending(selection, job), os.path.relpath(selection.root, self.path.base)
+    def _claim(self, plan: Json, selection: Selection, job: Job) -> Iterator[File]:
+        """The planned files that are still there."""
+        pending = self._pending(selection, job)
         for name, room in plan["files"]:
-            path = pending / room / name if room else selection.root / name
             with suppress(FileNotFoundError):
-                if room and not path.exists() and job.resources.dry:
-                    path = selection.root / name
-                elif room and not path.exists():
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    (selection.root / name).rename(path)
-                shown = os.fsencode(os.path.normpath(f"{folder}/{name}")).decode(errors="replace")
-                files.append(File(name, shown, path, path.stat()))
-                rooms.append(room)
-        return files, rooms
-
-
-def _free_names(path: Path) -> Iterator[Path]:
-    """daily.csv, daily.2.csv, daily.3.csv, ..."""
-    stem, dot, extensions = PurePath(path).name.partition(".")
-    yield path
-    while len(os.fsencode(stem + extensions)) > 240 and stem:  # room for the number
-        stem = stem[:-1]
-    yield from (path.with_name(f"{stem}.{number}{dot}{extensions}") for number in count(2))
+                path = pending.take(name, room, only_look=job.resources.dry) if room else selection.root / name
+                yield File(name, os.fsencode(selection.label + name).decode(errors="replace"), path, path.stat(), room)
