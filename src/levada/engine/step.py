@@ -56,8 +56,7 @@ def _keeping_events(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
 
 
 def _results(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
-    if most := step.action.chunk_rows():
-        chunks = (rows.slice(start, most) for rows in chunks for start in range(0, max(rows.num_rows, 1), most))
+    chunks = step.action.cut(chunks, scope)
     if step.action.skips_removals and not step.when:
         if (first := next(chunks, None)) is None:
             return iter(())
