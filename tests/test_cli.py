@@ -14,7 +14,9 @@ def test_the_starter_runs_unchanged(project):
     assert "6 read: 4 written, 1 filtered, 1 duplicates" in err
     assert "nothing new" in project.command("run").err
     assert [json.loads(line)["read"] for line in project.command("runs", "--json").out.splitlines()] == [6, 0]
-    assert project.command("query", "select order_id from duplicates", "--csv").out == "order_id\n1002\n"
+    assert (
+        project.command("query", "pipeline.yaml", "--csv", "select order_id from duplicates").out == "order_id\n1002\n"
+    )
     assert project.command("init").code == 2
 
 

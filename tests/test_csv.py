@@ -30,7 +30,7 @@ SAVED = {
     "export details": "Exported,2026-04-01\nBy,Ann\n\n" + HEADER + ROWS,
     "comments": "# Exported: 2026-04-01\n# Source: a, b, c, d, e\n" + HEADER + ROWS,
     "group names": "Who,,What,\n" + HEADER + ROWS,
-    "repeated header": HEADER + FIRST + HEADER + SECOND,
+    "repeated header": HEADER + FIRST + "\ufeff" + HEADER + SECOND,
     "trailing delimiter": (HEADER + ROWS).replace("\n", ",\n"),
     "trailing delimiter in rows": HEADER + ROWS.replace("\n", ",\n"),
     "trailing delimiter in header": HEADER.replace("\n", ",\n") + ROWS,
@@ -77,6 +77,9 @@ def test_a_saved_file_gives_the_clean_result(project, how):
         (["555 123 456", "555 123 457"], ["555 123 456", "555 123 457"]),
         (["10.100.200.123", "192.168.100.200"], ["10.100.200.123", "192.168.100.200"]),
         (["1.200.300", "7"], ["1.200.300", "7"]),
+        (["123456", "1234e5"], ["123456", "1234e5"]),
+        (["(5)", "7"], ["(5)", "7"]),
+        (["-inf", "7"], [float("-inf"), 7.0]),
         (["Nan", "inf"], ["Nan", "inf"]),
         (["1.5", "inf"], [1.5, float("inf")]),
         (["1.234", "2.345"], [1.234, 2.345]),
@@ -172,6 +175,13 @@ def test_rejects_name_the_line_where_their_record_starts(project):
     assert counts(summary) == {"read": 7, "written": 3, "rejected": 4}
     assert project.column("v") == ["two\nlines", "d", "g"]
     assert sorted(project.column("origin", "out_rejects")) == [f"inbox/a.csv:{line}" for line in (10, 11, 7, 8)]
+
+
+def test_a_row_of_totals_is_found_in_a_long_file_too(project, monkeypatch):
+    monkeypatch.setattr(input, "BLOCK", 1000)
+    for count in (500, 600):
+        load(project, "item,cost\n" + "a,1\n" * count + f"Total,{count}\n")
+    assert sum(project.column("cost")) == 600
 
 
 def test_columns_that_look_like_levadas_own_are_kept(project):

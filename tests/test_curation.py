@@ -249,6 +249,20 @@ def test_no_raw_value_outlives_the_formatter(project):
     assert leaks(project, "Secret", "1985-06-17") == [] and "Secret" not in printed.err
 
 
+def test_a_first_run_without_a_change_is_fine(project):
+    assert arrive(configure(project), None).status == "ok"
+    arrive(project, event("c", 1, 1, name="Ana"))
+    assert project.column("id") == [1]
+
+
+def test_a_row_that_an_earlier_stage_rejects_is_not_taken_for_deleted(project):
+    configure(project, "generic", "full", rules=[rule("born", "start_of_year")])
+    for born, rejected in (("1990-02-03", 0), ("unknown", 1)):
+        project.write("inbox/a.json", ndjson({"id": 1, "born": "1985-06-17"}, {"id": 2, "born": born}))
+        assert project.run(FILE).rejected == rejected
+        assert project.column("born") == [date(1985, 1, 1), date(1990, 1, 1)]
+
+
 def test_a_misspelled_rule_lets_nothing_through(project):
     configure(project, rules=[rule("nmae")]).write("inbox/a.json", ndjson(event("c", 1, 1, name="Secret")))
     assert "nmae" in project.failure(file=FILE)

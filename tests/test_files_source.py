@@ -64,6 +64,7 @@ def test_untouched_files_are_not_opened_again(project, monkeypatch):
         (["id\n1\n2\n\n\n", "id\r\n1\r\n2", "id\n1\n2\n3\n"], [1, 2, 3]),
         (["id\n1\n", "id\n12\n"], [1, 12]),
         (["k,id\na,1\nb,2\n\nTotal,3\n", "k,id\na,1\nb,2\nc,4\n\nTotal,7\n"], [1, 2, 4]),
+        (['id,v\n1,a\n2,"one\n', 'id,v\n1,a\n2,"one\ntwo"\n3,c\n'], [1, 2, 3]),
         (["", "id\n", "id\n1\n"], [1]),
         (["id,v\n1,a\n2", "id,v\n1,a\n2,b\n"], [1, 2]),
     ],

@@ -74,6 +74,7 @@ def test_json_in_any_layout(project, monkeypatch, content, block):
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
+        (["1", "1e3"], [1, 1000]),
         (["1", "true"], ["1", "true"]),
         (["1", '"2"'], ["1", "2"]),
         (['"12"', '"13"'], ["12", "13"]),
@@ -147,6 +148,12 @@ def test_an_unreadable_file_is_one_reject(project, name, content):
     project.write("inbox/good.csv", "id\n7\n")
     assert load(project, name, content) == {"read": 2, "written": 1, "rejected": 1}
     assert project.column("origin", "out_rejects") == [f"inbox/{name}"]
+
+
+def test_a_zip_that_cannot_be_opened_is_one_reject(project):
+    content = bytearray(zipped("id\n1\n"))
+    content[content.index(b"PK\x01\x02") + 8] |= 1  # says that it has a password
+    assert load(project, "a.zip", bytes(content)) == {"read": 1, "rejected": 1}
 
 
 def test_struct_fields_that_differ_only_in_case_are_both_kept(project):

@@ -67,7 +67,9 @@ def put(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
 
 def distinct_names(names: Iterable[str]) -> list[str]:
     """Numbers the repeats: a, A becomes a, A_2."""
-    names = list(names)
+    names = [
+        name.replace("\0", "\N{REPLACEMENT CHARACTER}") for name in names
+    ]  # a NUL ends a name in Arrow's C interface
     given, taken = {name.lower() for name in names}, dict[str, str]()
     for name in names:
         unique, number = name, 1

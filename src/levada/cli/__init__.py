@@ -70,7 +70,11 @@ def parser() -> argparse.ArgumentParser:
 
 def call(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit code."""
-    arguments = parser().parse_args(argv)
+    arguments, rest = parser().parse_known_args(argv)
+    if arguments.command == "query" and arguments.file is None and len(rest) == 1 and not rest[0].startswith("-"):
+        arguments.file, arguments.sql = arguments.sql, rest[0]  # argparse loses its way at FILE --flag SQL
+    elif rest:
+        parser().error(f"unrecognized arguments: {' '.join(rest)}")
     from levada.cli import shell
 
     try:

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from levada.base import secrets, sql
 from levada.base.errors import LevadaError
@@ -22,13 +24,19 @@ def run(
     """The summary, and what made the run fail if it did. `private` says that a later stage anonymises the rows."""
     job, began, error = job_for(spec), time.monotonic(), None
     summary, protocol = Summary(spec.name, started=datetime.now(UTC).isoformat(timespec="milliseconds")), None
+    upstream: dict[Path, bool] = {}
+
+    def stage_job(stage: PipelineSpec) -> Job:
+        return replace(job_for(stage), upstream=upstream)
+
     for number, stage in enumerate(spec.pipelines() if spec.stages else (), 1):
         later = (step.action for later in spec.stages[number:] for step in later.steps)
-        part, error = run(stage, job_for, any(step.anonymizes for step in later))
+        part, error = run(stage, stage_job, any(step.anonymizes for step in later))
         summary.add(part)
         summary.stages.append(part)
         if error:
             break
+        upstream |= dict.fromkeys(stage.sink.open(job_for(stage)).paths, summary.rejected > 0)
     if not spec.stages:
         job.emit(Started(spec.name))
         try:

@@ -28,6 +28,7 @@ _SAMPLE_LINES = 50
 _NUMBER = "_levada_number"
 _UNITS = "this is a row of units, not data"
 _TOTAL = re.compile(r"(?i)\s*(?:grand )?(?:totals?|sum):?\s*")
+_TOTALS_LINE = re.compile(rb'(?i)\n[,;|\t" ]*(?:grand )?(?:totals?|sum):?[,;|\t" ][^\n]*\s*\Z')
 
 
 def read(source: Input) -> Tasks:
@@ -37,17 +38,8 @@ def read(source: Input) -> Tasks:
 
 
 def parse(source: Input, text: Iterator[bytes], delimiter: str | None, options: ReaderOptions | None = None) -> Tasks:
-    options, head = options or source.options, next(text, b"")
-    last = head.rfind(b"\n", 0, len(head.rstrip())) + 1
-    if last and _TOTAL.fullmatch(
-        re.split(r'[,;|\t"]', head[last : last + 200].decode(errors="replace").lstrip(',;|\t"'))[0]
-    ):
-        source.saw_lines(head[:last])
-        source.before_totals()
-        source.saw_lines(head[last:])
-    else:
-        source.saw_lines(head)
-    text = map(source.saw_lines, text)
+    options, text = options or source.options, map(partial(_seen, source), text)
+    head = next(text, b"")
     lines = _sample(head, options.skip + _SAMPLE_LINES)
     if any(b"\0" in line for line in lines[:1]):
         raise not_text(options)
@@ -62,6 +54,14 @@ def parse(source: Input, text: Iterator[bytes], delimiter: str | None, options: 
     yield partial(Piece, _empty(layout), layout.lines, broken=units)
     for number, block in enumerate(blocks(chain([body], text), layout, options)):
         yield partial(_piece, block, layout, options, source.counts_lines, is_all=block.last and not number)
+
+
+def _seen(source: Input, block: bytes) -> bytes:
+    if totals := _TOTALS_LINE.search(block, max(len(block) - 4096, 0)):
+        source.saw_lines(block[: totals.start() + 1])
+        source.before_totals()
+    source.saw_lines(block[totals.start() + 1 :] if totals else block)
+    return block
 
 
 def _sample(head: bytes, count: int) -> list[bytes]:
@@ -102,7 +102,7 @@ def _piece(block: Block, layout: Layout, options: ReaderOptions, counts_lines: b
         numbers, starts = numbers.filter(pc.invert(is_odd)), numbers.filter(is_odd).to_pylist()
     rows, broken = _mend(rows.append_column(_NUMBER, numbers), zip(starts, odd, strict=True), layout, options)
     rows = _tidy(rows, layout, options)
-    while block.last and (footer := _note(rows) or (is_all and _total_row(rows))):
+    while block.last and (footer := _note(rows) or _total_row(rows, is_all)):
         rows, broken = rows[:-1], [*broken, footer]
     return Piece(rows.drop_columns(_NUMBER), span, whole(rows[_NUMBER]), block.broken + broken)
 
@@ -163,8 +163,9 @@ def _tidy(rows: pa.Table, layout: Layout, options: ReaderOptions) -> pa.Table:
     elif all(column.null_count for column in cells):
         rows = rows.filter(reduce(pc.or_, (column.is_valid() for column in cells)))
     named = [(index, name) for index, name in enumerate(layout.header) if name]
-    if len(named) > 1 and pc.any(pc.equal(rows[named[0][0]], named[0][1])).as_py():
-        repeats = reduce(pc.and_, (pc.equal(rows[index], name) for index, name in named))
+    if len(named) > 1 and pc.any(pc.equal(rows[named[1][0]], named[1][1])).as_py():
+        # In files that were joined, each header may still have its byte-order mark.
+        repeats = reduce(pc.and_, (pc.equal(pc.utf8_ltrim(rows[n], "\ufeff"), name) for n, name in named))
         rows = rows.filter(pc.invert(repeats.fill_null(False)))
     if options.nulls:
         words = pa.array(options.nulls)
@@ -182,16 +183,16 @@ def _note(rows: pa.Table) -> Broken | None:
     return Broken(number, "this is a note under the table, not data", first) if is_note else None
 
 
-def _total_row(rows: pa.Table) -> Broken | None:
-    """A last row that is labelled as a total and holds the sum of a column."""
-    if rows.num_rows < 3:
+def _total_row(rows: pa.Table, is_all: bool) -> Broken | None:
+    """A last row that is labelled as a total and holds a column's sum, or any number if not all rows are here."""
+    if rows.num_rows < (3 if is_all else 1):
         return None
     *cells, number = (column[-1].as_py() for column in rows.columns)
     if not _TOTAL.fullmatch(next(filter(None, cells), "")):
         return None
     for column in rows.columns[:-1]:
         *terms, total = convert(column, pa.float64()).values.to_pylist()
-        if total and math.isclose(math.fsum(filter(None, terms)), total, rel_tol=1e-6):
+        if total and (not is_all or math.isclose(math.fsum(filter(None, terms)), total, rel_tol=1e-6)):
             return Broken(number, "this is a row of totals, not data", ",".join(cell or "" for cell in cells))
     return None
 

@@ -23,10 +23,11 @@ from levada.types.convert import Converted, convert, to_text
 from levada.types.guess import guess
 from levada.types.merge import common_type, widened
 from levada.types.names import JSON, NULL, TEXT, is_moment, is_number
+from levada.types.numbers import DOUBTFUL
 from levada.types.reading import Reading
 
 _SAMPLE, _WITNESSES = 32, 256
-_NUMERIC = r"[-+0-9., ]+"
+_NUMERIC = r"\s*[-+]?[0-9., ]+(?:[eE][-+]?[0-9]+)?\s*"
 
 
 class Raw(NamedTuple):
@@ -132,6 +133,9 @@ class Inference:
             if chunk.has_untyped(name) and (rows := chunk.held.load([name, AT]))[name].null_count < rows.num_rows:
                 rows = rows[:_SAMPLE] if rows[name][0].is_valid else rows.drop_null()[:_SAMPLE]
                 values, origins = map(whole, rows.columns)
+                if values.type == TEXT and pc.all(matches(values, DOUBTFUL)).as_py():  # look on for one that is not
+                    clear = (text.filter(pc.invert(matches(text, DOUBTFUL))) for text, _ in self._text(name))
+                    return next(filter(len, clear), values)[:_SAMPLE]
                 in_doubt = values.type == TEXT and is_number(guess(values, kept, self._reading))
                 return self._resolved(name, pa.float64(), values, origins) if in_doubt else values
         return pa.nulls(0, TEXT)

@@ -114,8 +114,7 @@ class Input:
         with ExitStack() as opened:
             stream: IO[bytes] = opened.enter_context(self.path.open("rb"))
             if (codec := codec_of(self.path.name)) == "zip":
-                archive = zipfile.ZipFile(stream)
-                stream = archive.open(_only_member(archive))
+                stream = _unzipped(zipfile.ZipFile(stream))
             elif codec:
                 stream = lzma.open(stream) if codec == "xz" else pa.input_stream(stream, codec)  # noqa: SIM115
             yield stream
@@ -141,6 +140,13 @@ class Input:
                     self.saw(block)
         with file:
             yield file
+
+
+def _unzipped(archive: zipfile.ZipFile) -> IO[bytes]:
+    try:
+        return archive.open(_only_member(archive))
+    except RuntimeError:
+        raise Unreadable("the zip archive has a password or a rare compression method; unpack it") from None
 
 
 def _only_member(archive: zipfile.ZipFile) -> str:

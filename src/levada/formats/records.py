@@ -14,7 +14,7 @@ from levada.formats.layout import Layout
 from levada.formats.reader import ReaderOptions
 
 _LINE = re.compile(rb"[^\r\n]*")
-_BAD_QUOTE = "a quote is not closed where its field ends (see the options `quote` and `escape`)"
+BAD_QUOTE = "a quote is not closed where its field ends (see the options `quote` and `escape`)"
 
 
 class Block(NamedTuple):
@@ -86,5 +86,5 @@ def _without_bad_quotes(
             return b" ".join(kept), start  # a space stands in for each line taken out
         bad = _LINE.match(content, start)
         assert bad
-        broken.append(Broken(line, _BAD_QUOTE, bad[0].decode(errors="replace")))
+        broken.append(Broken(line, BAD_QUOTE, bad[0].decode(errors="replace")))
         start = bad.end()

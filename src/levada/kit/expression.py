@@ -85,6 +85,8 @@ class Expression(Parsed):
     def evaluate(self, rows: pa.Table, job: Job) -> tuple[pa.Array, Errors | None]:
         """The values, which are null where there are errors."""
         inputs = rows.select([n for n in rows.column_names if n == AT or self._takes_row or find(self.names, n)])
+        # DuckDB ignores the case only of ASCII letters.
+        inputs = inputs.rename_columns([n if n.isascii() else find(self.names, n) or n for n in inputs.column_names])
         params = self._parsed.bind(job.sql_params)
         try:
             if NULL in inputs.schema.types:

@@ -26,6 +26,8 @@ class Job:
     own_paths: frozenset[Path] = frozenset()
     """The pipeline's files and what it writes, which a source must not take for input."""
     resources: Resources = field(default_factory=Resources)
+    upstream: Mapping[Path, bool] = field(default_factory=dict)
+    """The outputs of the run's earlier stages, each with whether it lacks rows that were rejected on the way."""
 
     @property
     def params(self) -> dict[str, Any]:

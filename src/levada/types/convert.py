@@ -153,7 +153,7 @@ def _booleans(text: pa.Array, reading: Reading) -> pa.Array:
 
 def _from_json(values: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
     text = json.unquote(values)
-    result = _scalar(text, kind, reading._replace(decimal=None))
+    result = _scalar(text, kind, reading._replace(decimal=None, strict=reading.strict and not is_.is_floating(kind)))
     lost = _vanished(text, result)
     if reading.strict and not is_moment(kind):  # JSON has types of its own: "12" is text, and 12 is not
         foreign = pc.match_substring_regex(values.storage, '^[^"n]' if kind == TEXT else '^"')

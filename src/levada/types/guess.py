@@ -104,7 +104,8 @@ def _from_json(values: list[Any], kept: pa.DataType, reading: Reading, depth: in
     if sorts & {dict, list}:
         return JSON
     if sorts == {_Number}:
-        return _number(values, reading._replace(decimal="."))
+        spelled = [re.sub(r"^([0-9]+)[eE]", r"\1.0e", value) for value in values]  # here 1e3 is no code
+        return _number(spelled, reading._replace(decimal="."))
     if sorts == {str} and not depth:
         return _moment(values, reading)
     return pa.bool_() if sorts == {bool} else TEXT if sorts == {str} or not depth else JSON

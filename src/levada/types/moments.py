@@ -16,7 +16,8 @@ _YEAR_FIRST = r"[0-9]{4}(?:[-/][0-9]{1,2}[-/][0-9]{1,2}|\.[0-9]{2}\.[0-9]{2})"
 _YEAR_LAST = r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{4}"
 _NAMED = rf"[0-9]{{1,2}}[- ]{_MONTH}[-, ]+[0-9]{{4}}|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}"
 _CLOCK = r"(?P<clock>[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6}0{0,3})?)?) ?(?P<half>(?i:[ap]m))?"
-_ZONE = r"(?P<zone>Z|UTC|[-+][0-9]{2}(?::?[0-9]{2})?)"
+_OFFSET = "[-+][01][0-9](?::?[0-5][0-9])?"
+_ZONE = f"(?P<zone>Z|UTC|{_OFFSET})"
 
 MOMENT = rf"\s*(?P<day>{_YEAR_FIRST}|{_YEAR_LAST}|{_NAMED})(?:(?:T|,? ){_CLOCK} ?{_ZONE}?)?\s*"
 _LOW, _HIGH, _YEAR = "(?:0?[1-9]|1[0-2])", "(?:1[3-9]|2[0-9]|3[01])", "[-/.][0-9]{4}.*"
@@ -38,7 +39,7 @@ def parse_moments(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Arr
         against = matches(text, {True: MONTH_FIRST, False: DAY_FIRST, None: ""}[reading.day_first])
         rest = blank(text, where(pc.or_(stated.is_valid(), against)))
         return pc.coalesce(stated, parse_moments(rest, kind, reading._replace(date_format=())))
-    zone = "(?:Z|[-+][0-9]{2}(?::?[0-9]{2})?)" if is_.is_timestamp(kind) and kind.tz else ""
+    zone = f"(?:Z|{_OFFSET})" if is_.is_timestamp(kind) and kind.tz else ""
     others = where(pc.invert(matches(text, _ISO_DAY if is_.is_date(kind) else _ISO_DAY + _ISO_TIME + zone)))
     values = None
     with suppress(pa.ArrowInvalid):  # such as 30 February

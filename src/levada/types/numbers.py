@@ -31,8 +31,10 @@ WITH_COMMA = _signed(_unsigned(",", r"\."))
 EITHER_WAY = _signed(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 NOT_FINITE = r"\s*(?i:nan|[-+]?inf(?:inity)?)\s*"
 _ADDRESS = r"[0-9]{1,3}(?:\.[0-2][0-9]{2}){3}"
-# These could as well be codes or words, so they count as numbers only beside ones that leave no doubt.
-DOUBTFUL = rf"{NOT_FINITE}|\s*(?:\([0-9]+\)|[0-9]+-|[0-9]+[eE][0-9]+|[0-9]+(?: [0-9]+)+|{_ADDRESS})\s*"
+# These could as well be codes, so they are read only into a column that is known to hold numbers.
+CODE = r"\s*(?:\([0-9]+\)|[0-9]+-|[0-9]+[eE][0-9]+)\s*"
+# These count as numbers beside ones that leave no doubt.
+DOUBTFUL = rf"{NOT_FINITE}|\s*(?:[0-9]+(?: [0-9]+)+|{_ADDRESS})\s*"
 
 
 def parse_numbers(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:
@@ -62,6 +64,8 @@ def _surely_fit(text: pa.Array, kind: pa.DataType) -> pa.Array:
 def respell(text: pa.Array, reading: Reading) -> pa.Array:
     """Each number in the plain spelling, and null for the rest."""
     text = blank(text, where(pc.greater(pc.binary_length(text), _LONGEST)))
+    if reading.strict:
+        text = blank(text, where(matches(text, CODE)))
     if reading.asked:
         text = pc.replace_substring_regex(text, r"^\s*(?:\+|(-))?0*([0-9])", r"\1\2")
     point, comma = matches(text, WITH_POINT), matches(text, WITH_COMMA)

@@ -36,6 +36,10 @@ class Selection(NamedTuple):
     pattern: tuple[str, ...]
     """The rest of a glob. It is empty for a file or a whole folder."""
 
+    @property
+    def start(self) -> Path:
+        return self.root.joinpath(*self.fixed)
+
     def find(self, skipped: Collection[Path], root: Path | None = None) -> list[str]:
         """The names of the files, in name order."""
         start, prefix = (root or self.root).joinpath(*self.fixed), "".join(f"{part}/" for part in self.fixed)
@@ -45,8 +49,8 @@ class Selection(NamedTuple):
         return sorted(set(found))
 
     def stats(self, skipped: Collection[Path]) -> dict[str, os.stat_result]:
-        if (start := self.root.joinpath(*self.fixed)) in skipped:
-            raise Failure(f"the pipeline would read its own output from {start}; write to another path")
+        if self.start in skipped:
+            raise Failure(f"the pipeline would read its own output from {self.start}; write to another path")
         found = {}
         for name in self.find(skipped):
             with suppress(FileNotFoundError):
@@ -59,9 +63,9 @@ class Selection(NamedTuple):
 
     def check(self, shown: str, loaded_before: bool) -> None:
         """An empty folder is fine, and so is one whose files were archived. A missing one is a mistake."""
-        if (start := self.root.joinpath(*self.fixed)).exists() or (loaded_before and self.root.is_dir()):
+        if self.start.exists() or (loaded_before and self.root.is_dir()):
             return
-        missing = next(path for path in (start, *start.parents) if path.parent.exists())
+        missing = next(path for path in (self.start, *self.start.parents) if path.parent.exists())
         hint = suggest(missing.name, (path.name for path in missing.parent.iterdir()))
         raise Failure(
             f"there is nothing at `{shown}`" + (f"; {hint}" if hint.startswith("did") else "; check the path")

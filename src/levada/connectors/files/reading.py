@@ -4,6 +4,7 @@ import errno
 import lzma
 import os
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,14 @@ from levada.connectors.files.ledger import Ledger, Loaded, Version
 from levada.formats.input import Input, Piece, not_text
 from levada.formats.intake import Arrival, Intake
 from levada.formats.reader import ReaderOptions
+from levada.formats.records import BAD_QUOTE
 from levada.kit.batch import Scope
 from levada.kit.events import Progress
 from levada.kit.rows import AT, at
 from levada.tables.files import NULL_FOLDER
 
-_BAD_CONTENT = (Unreadable, pa.ArrowException, OSError, EOFError, UnicodeError, zipfile.BadZipFile, lzma.LZMAError)
+_BAD_ARCHIVE = (EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error)
+_BAD_CONTENT = (Unreadable, pa.ArrowException, OSError, UnicodeError, *_BAD_ARCHIVE)
 
 
 @dataclass
@@ -35,7 +38,8 @@ class File:
     room: str | None
     part: int = 0
     rows: int = 0
-    last_is_broken: bool = False
+    last_fault: str | None = None
+    """Why its last line could not be split, if it could not."""
     content: Input | None = None
     error: Unreadable | None = None
     done: bool = False
@@ -89,9 +93,11 @@ def _take_new_rows(file: File, content: Input, ledger: Ledger, intake: Intake) -
     if loaded.torn:
         intake.suspect(at(file.part, loaded.rows + 1), "this line grew after its first part had been loaded as a row")
     version = Version(content.digest, content.size, file.rows - max(content.last_line_ends - 1, 0))
-    if content.ends_within_line:
+    if file.last_fault == BAD_QUOTE and not content.ends_within_line:  # the rest of the cell may yet come
+        version = version._replace(rows=version.rows - 1)
+    elif content.ends_within_line:
         # Part of a JSON record is never a record, but part of a CSV line may pass for one.
-        version = version._replace(ending="broken" if file.last_is_broken or content.delimiter is None else "row")
+        version = version._replace(ending="broken" if file.last_fault or content.delimiter is None else "row")
     stems = [Version(*content.stem[:2], version.rows - content.stem[2])] if content.stem else []
     ledger.record(file.name, file.stat, [*stems, version])
     return loaded
@@ -141,7 +147,7 @@ def _arrivals(pieces: Iterator[tuple[File, Piece | None]]) -> Iterator[Arrival]:
         if piece is not None:
             yield Arrival(piece, at(file.part, file.rows), _folder_columns(file.name))
             file.rows += piece.span
-            file.last_is_broken = any(broken.number == piece.span for broken in piece.broken)
+            file.last_fault = next((broken.reason for broken in piece.broken if broken.number == piece.span), None)
 
 
 def _folder_columns(name: str) -> dict[str, str | None]:

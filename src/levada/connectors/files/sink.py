@@ -1,3 +1,4 @@
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -87,7 +88,7 @@ class FilesTarget(MarkedTarget):
         self._folder = self._path.parent if options.is_one_file else self._path
         self._format = options.format or format_of(self._path.name) or "parquet"
         self._staged: dict[str, str] = {}
-        self._attempt = 0
+        self._attempt, self._mark = "", hashlib.sha256(job.name.encode()).hexdigest()[:8]
         self.paths = [self._path]
 
     def snapshot(self) -> Commit:
@@ -102,10 +103,14 @@ class FilesTarget(MarkedTarget):
         return os.path.relpath(self._path, self.job.state)
 
     def stage(self, chunks: Chunks, scope: Scope) -> Json:
-        self._staged, self._attempt = {}, scope.batch.attempt
+        self._staged, self._attempt = {}, f"{scope.batch.number}-{scope.batch.attempt:x}"
         if scope.batch.number == 1 and self._options.mode == "append":
             self._check_is_new()
         self._folder.mkdir(parents=True, exist_ok=True)
+        for draft in (self._folder.glob if self._options.is_one_file else self._folder.rglob)(
+            f".*.{self._mark}-{scope.batch.number}-*.tmp"
+        ):
+            draft.unlink()  # left by an attempt that was killed
         texts = set(self.note.get("texts", ()))
         if (first := next(chunks, None)) is not None:
             texts.update(field.name for field in first.schema if field.type == TEXT)
@@ -166,7 +171,7 @@ class FilesTarget(MarkedTarget):
             )
 
     def _draft(self, name: str) -> Path:
-        draft = Path(name).with_name(f".{Path(name).name}.{self._attempt:x}.tmp")
+        draft = Path(name).with_name(f".{Path(name).name}.{self._mark}-{self._attempt}.tmp")
         self._staged[str(draft)] = name
         return self._folder / draft
 

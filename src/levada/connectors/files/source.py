@@ -49,6 +49,7 @@ class FilesSource(Source, ReaderOptions):
     )
     wait: Duration | None = Field(None, description="How long to wait for a file at the path, before the run fails.")
     min_age: Duration | None = Field(None, description="Leave younger files, which may still be arriving, for later.")
+    _keeps_types: bool = True
 
     def mistakes(self) -> Iterator[Mistake]:
         yield from super().mistakes()
@@ -61,6 +62,7 @@ class FilesSource(Source, ReaderOptions):
 
     def suit(self, sink: Sink) -> str | None:
         effect = sink.effect()
+        self._keeps_types = effect != "print" or self.load == "incremental"  # no table holds the earlier ones
         self.load = self.load or ("incremental" if effect in ("append", "merge", None) else "full")
         if self.load == "incremental" and effect in ("overwrite", "replace_partitions"):
             return f"`load: incremental` with `mode: {effect}` would erase earlier rows; use `load: full`"
@@ -88,11 +90,13 @@ class FilesSource(Source, ReaderOptions):
             raise Failure(f"a run takes at most {_MOST_FILES:,} files; narrow `path`")
         room = f"{time.time_ns():x}" if self.archive else None
         files = sorted([*(file[:2] for file in left), *((name, room) for name in names)], key=lambda file: file[0])
-        return {"files": files, "partial": len(settled) < len(arrived)} if files else None
+        lacks_rows = any(lacks for path, lacks in job.upstream.items() if path.is_relative_to(selection.start))
+        return {"files": files, "partial": lacks_rows or len(settled) < len(arrived)} if files else None
 
     def read(self, plan: Json, memory: Json, scope: Scope) -> Delivery:
         selection = select(self.path, scope.job)
-        ledger, intake = Ledger(memory, selection, self.incremental), Intake(self, scope, memory.get("types"))
+        ledger = Ledger(memory, selection, self.incremental)
+        intake = Intake(self, scope, memory.get("types") if self._keeps_types else None)
         files = list(self._claim(plan, selection, scope.job))
         read_files(files, self, ledger, intake, scope)
         by_part = {file.part: file for file in files}
@@ -138,7 +142,7 @@ class FilesSource(Source, ReaderOptions):
                 job.notice(f"waiting for a file at `{self.place(job)}`")
             pause = min(2 * pause or 0.05, 5)
             time.sleep(min(pause, max(deadline - time.monotonic(), 0.01)))
-        if patient and not left:
+        if patient and not left and selection.start not in job.upstream:  # an earlier stage may have written nothing
             selection.check(self.place(job), came_before)
         return selection, left, arrived
 
