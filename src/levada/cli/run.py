@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import asdict
 
 from levada.cli.shell import EXIT_CODES, given_params, named_pipeline, say, show_traceback
-from levada.engine.dry_run import dry_run
 from levada.observe.console import Console, counted, printable
 from levada.pipeline import Pipeline, RunFailed
 
@@ -32,7 +31,7 @@ def main(arguments: Namespace) -> int:
 
 
 def _forecast(pipeline: Pipeline, arguments: Namespace) -> int:
-    forecasts = dry_run(pipeline.spec, pipeline.jobs(given_params(arguments), arguments.date, arguments.memory))
+    forecasts = pipeline.dry_run(given_params(arguments), date=arguments.date, memory=arguments.memory)
     for forecast in forecasts:
         total = f"{'at least ' if forecast.uncounted else ''}{counted(forecast.requests, 'request')}"
         lines = [f"{forecast.pipeline}: a run would read {counted(forecast.read, 'row')} and make {total}"]
