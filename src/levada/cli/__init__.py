@@ -1,6 +1,7 @@
 """The `levada` command. Each subcommand is a module with a `main`, loaded only when it is run."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -94,6 +95,7 @@ def call(argv: Sequence[str] | None = None) -> int:
 def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # most objects here are modules and classes, which never become garbage
     code = call()
     with suppress(BrokenPipeError):
         sys.stdout.flush()

@@ -21,7 +21,7 @@ _SHARED = {"tsv": "csv", "ndjson": "json"}
 
 
 def codec_of(name: str) -> str | None:
-    return _CODECS.get(PurePath(name).suffix.lower())
+    return _CODECS.get("." + name.rpartition(".")[2].lower())
 
 
 def format_of(name: str) -> str | None:

@@ -163,9 +163,9 @@ def _tidy(rows: pa.Table, layout: Layout, options: ReaderOptions) -> pa.Table:
     elif all(column.null_count for column in cells):
         rows = rows.filter(reduce(pc.or_, (column.is_valid() for column in cells)))
     named = [(index, name) for index, name in enumerate(layout.header) if name]
-    if len(named) > 1 and pc.any(pc.equal(rows[named[1][0]], named[1][1])).as_py():
+    if len(named) > 1 and pc.any(pc.starts_with(rows[named[1][0]], named[1][1])).as_py():
         # In files that were joined, each header may still have its byte-order mark.
-        repeats = reduce(pc.and_, (pc.equal(pc.utf8_ltrim(rows[n], "\ufeff"), name) for n, name in named))
+        repeats = reduce(pc.and_, (pc.equal(pc.utf8_trim(rows[n], "\ufeff "), name) for n, name in named))
         rows = rows.filter(pc.invert(repeats.fill_null(False)))
     if options.nulls:
         words = pa.array(options.nulls)

@@ -124,8 +124,10 @@ class Input:
         with self.open() as stream:
             if self.options.encoding != "utf-8":
                 stream = pa.transcoding_input_stream(pa.input_stream(stream), self.options.encoding, "utf-8")
-            yield stream.read(BLOCK).removeprefix(b"\xef\xbb\xbf")
-            yield from iter(lambda: stream.read(BLOCK), b"")
+            # Asking for a whole block costs a large allocation, which adds up over many small files.
+            size = BLOCK if codec_of(self.path.name) else min(BLOCK, 4 * self.path.stat().st_size + 4096)
+            yield stream.read(size).removeprefix(b"\xef\xbb\xbf")
+            yield from iter(lambda: stream.read(size), b"")
 
     @contextmanager
     def seekable(self) -> Iterator[pa.NativeFile]:

@@ -78,8 +78,8 @@ def find_layout(lines: list[str], options: ReaderOptions, delimiter: str | None)
 def _layout(delimiter: str, cells: Row, header: Row, lines: int, padded: bool) -> Layout:
     if len(cells) > MAX_COLUMNS:
         raise Unreadable(f"the file has more than the limit of {MAX_COLUMNS:,} columns")
-    names = distinct_names(cell.strip() or f"column{number}" for number, cell in enumerate(cells, 1))
-    unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if header and not cell.strip())
+    names = distinct_names(cell or f"column{number}" for number, cell in enumerate(cells, 1))
+    unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if header and not cell)
     return Layout(delimiter, names, unnamed, header, lines, padded)
 
 
@@ -101,7 +101,7 @@ def _split(lines: list[str], delimiter: str, options: ReaderOptions) -> tuple[li
     reader, rows, ends = split_record(lines, delimiter, options), [], []
     with suppress(csv.Error):  # a very long field only ends the sample
         for row in reader:
-            rows.append(row)
+            rows.append(list(map(str.strip, row)))
             ends.append(reader.line_num)
     return rows, ends
 
@@ -123,7 +123,7 @@ def _detect(lines: list[str], options: ReaderOptions) -> str:
 
 
 def _filled(row: Row) -> int:
-    return sum(1 for cell in row if cell and not cell.isspace())
+    return len(row) - row.count("")
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -132,11 +132,11 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _is_value(cell: str) -> bool:
-    return _VALUE.fullmatch(cell.strip()) is not None
+    return _VALUE.fullmatch(cell) is not None
 
 
 def _is_year(cell: str) -> bool:
-    return _YEAR.fullmatch(cell.strip()) is not None
+    return _YEAR.fullmatch(cell) is not None
 
 
 def _is_names(row: Row) -> bool:
@@ -148,9 +148,9 @@ def _is_names(row: Row) -> bool:
 def _above_values(rows: list[Row], index: int) -> bool:
     """Whether some column has a word in this row and numbers or dates under it."""
     below = [row for row in rows[index + 1 : index + 8] if _filled(row)]
-    columns = ([row[n] for row in below if len(row) > n and row[n].strip()] for n in range(len(rows[index])))
+    columns = ([row[n] for row in below if len(row) > n and row[n]] for n in range(len(rows[index])))
     return any(
-        name.strip() and not _is_value(name) and sum(map(_is_value, cells)) * 2 > len(cells)
+        name and not _is_value(name) and sum(map(_is_value, cells)) * 2 > len(cells)
         for name, cells in zip(rows[index], columns, strict=True)
     )
 
@@ -183,9 +183,9 @@ def _is_units(rows: list[Row]) -> bool:
     """Whether the first row has only units, each above a column of numbers, and nothing above the others."""
     if len(rows) < 3 or not _filled(rows[0]) > 0 or len({len(row) for row in rows}) > 1 or len(rows[0]) < 2:
         return False
-    columns = [cells for cells in zip(*rows, strict=True) if cells[0].strip()]
-    are_units = all(_UNIT.fullmatch(unit.strip()) and all(map(_is_value, below)) for unit, *below in columns)
-    return are_units and any(cell.strip(" -") for cell in rows[0])
+    columns = [cells for cells in zip(*rows, strict=True) if cells[0]]
+    are_units = all(_UNIT.fullmatch(unit) and all(map(_is_value, below)) for unit, *below in columns)
+    return are_units and any(cell.strip("-") for cell in rows[0])
 
 
 def _may_be_one_column(rows: list[Row], padded: bool) -> bool:
