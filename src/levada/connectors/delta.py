@@ -61,8 +61,8 @@ class DeltaSink(Sink):
             if getattr(self, option) and self.mode not in modes:
                 yield Mistake(f"`{option}` needs {' or '.join(f'`mode: {mode}`' for mode in modes)}", option)
 
-    def effect(self) -> str | None:
-        return None if self.mode in _SCD else self.mode
+    def effect(self) -> str:
+        return "merge" if self.mode in _SCD else self.mode
 
     def suit(self, source: Source) -> None:
         self._source = source

@@ -34,10 +34,12 @@ class Range:
         return remembered
 
     def arrived(self) -> Iterator[pa.Table]:
-        while self.pieces:  # a few hundred at a time, since each spilled piece takes a file descriptor
-            some, self.pieces = self.pieces[:200], self.pieces[200:]
+        # Many pieces are copied a few at a time, since a spilled one keeps much of its chunk mapped.
+        is_many = len(self.pieces) > 64
+        while self.pieces:
+            some, self.pieces = self.pieces[:8], self.pieces[8:]
             parts = [held.load()[start:end] for held, start, end in some]
-            yield from [ev.joined(parts)] if self.pieces else parts
+            yield from [ev.joined(parts)] if is_many else parts
 
 
 def deal(chunks: list[Held], shards: Sequence[Shard], key: Sequence[str], most: int, scratch: Scratch) -> list[Range]:

@@ -114,8 +114,8 @@ def _shape(
     if not incoming.names:  # nothing but truncates and tombstones
         return is_log, *write.shape_without_rows(table, partition_by), chunks
     added = VALIDITY if rules.mode == "scd2" else pa.schema([])
-    if taken := next(filter(None, (find(incoming.names, name) for name in added.names)), None):
-        raise Failure(f"`scd2` adds the column `{taken}`, which the rows have already; `rename` theirs")
+    if taken := next(filter(None, (find(incoming.names, name) for name in [*added.names, changes.UNCHANGED])), None):
+        raise Failure(f"`{rules.mode}` has its own use for the column `{taken}`, which the rows have; `rename` theirs")
     schema, partition_by, chunks = write.shape(table, chunks, incoming, partition_by, scope, added)
     for name in [*rules.key, *rules.order_by, *rules.track]:
         require(rules.columns(schema).names, name)
