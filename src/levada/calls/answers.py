@@ -140,7 +140,10 @@ class Answers:
             self.flush()
 
     def _connect(self, uri: str) -> sqlite3.Connection:
-        database = sqlite3.connect(uri, timeout=60, isolation_level=None, check_same_thread=False, uri=True)
+        # A cached statement would hold on to the last answers that it wrote.
+        database = sqlite3.connect(
+            uri, timeout=60, isolation_level=None, check_same_thread=False, uri=True, cached_statements=0
+        )
         if database.execute("pragma user_version").fetchone()[0] > FORMAT:
             raise Failure(f"{self._path} was written by a later Levada; upgrade, or delete it and ask again")
         return database
