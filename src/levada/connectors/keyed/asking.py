@@ -58,14 +58,14 @@ class Asker:
     def ask(self, keys: pa.Table) -> Promise:
         """Returns at once, so that one chunk is prepared while the resource works on another."""
         ids = _ids(keys)
-        distinct, empty = ids.dictionary_encode(), self._no_match(ids[:0])
-        wanted, shared = distinct.dictionary, self._shared(distinct.dictionary)
-        wanted = _without(wanted, [asked.ids.filter(mask) for asked, mask in shared])
+        distinct, places = _distinct(ids)
+        empty, shared = self._no_match(ids[:0]), self._shared(distinct)
+        wanted = _without(distinct, [asked.ids.filter(mask) for asked, mask in shared])
         new = []
         if self._cache and len(wanted) and (stored := self._cache.get(wanted, empty.schema)):
             new.append(_Asked(whole(stored[ID]), lambda: stored))
             wanted = _without(wanted, [new[0].ids])
-        if len(wanted := wanted.sort()):  # a database finds neighbouring keys faster
+        if len(wanted):
             own = pa.table([wanted], keys.column_names) if _is_own_id(keys) else keys.take(pc.index_in(wanted, ids))
             new.append(_Asked(wanted, self._fetch(own.append_column(ID, wanted))))
         self._earlier += new
@@ -77,7 +77,8 @@ class Asker:
             answers = pa.concat_tables([empty, *earlier, *(asked.answers() for asked in new)])
             if new:
                 self._forget(new[-1].answers())
-            return answers, pc.index_in(distinct.dictionary, whole(answers[ID])).take(distinct.indices)
+            found = whole(answers[ID])
+            return answers, places if found == distinct else pc.index_in(distinct, found).take(places)
 
         return wait
 
@@ -160,6 +161,13 @@ def _ids(keys: pa.Table) -> pa.Array:
         return whole(keys[0])
     ids = json.encode(keys) if keys.num_rows else pa.array([], pa.string())
     return blank(ids, either(*(where(values.is_null()) for values in keys.columns)))
+
+
+def _distinct(ids: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """In order, since a database finds neighbouring keys faster, and the place of each id among them."""
+    encoded = ids.dictionary_encode()
+    order = pc.sort_indices(encoded.dictionary).cast(pa.int32())
+    return encoded.dictionary.take(order), pc.inverse_permutation(order).take(encoded.indices)
 
 
 def _without(ids: pa.Array, others: list[pa.Array]) -> pa.Array:
