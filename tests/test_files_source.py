@@ -166,6 +166,20 @@ def test_a_pipeline_does_not_read_its_own_output(project):
     assert "its own output" in project.pipeline(sink={"files": "inbox"}).failure()
 
 
+def test_a_file_with_none_of_the_known_columns_is_refused(project):
+    project.pipeline().write("inbox/a.csv", "id\n1\n")
+    project.run()
+    project.write("inbox/b.csv", "<!DOCTYPE html>\n<title>Sign in</title>\n")
+    assert (project.run().rejected, project.rows()) == (1, [{"id": 1}])
+
+
+def test_a_refused_file_takes_only_its_own_columns_with_it(project):
+    project.pipeline().write("inbox/a.csv", "id,empty\n1,\n")
+    project.write("inbox/b.csv", "id,day\n2,01/02/2026\n")
+    project.run()
+    assert project.rows() == [{"id": 1, "empty": None}]
+
+
 def test_the_archive_keeps_folders_and_overwrites_nothing(project):
     project.pipeline(files={"archive": "inbox/done"})
     for id in (1, 2, 2):

@@ -4,26 +4,25 @@ Nothing is rejected until everything has been read, because a file may yet prove
 """
 
 import base64
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache
 from itertools import chain, groupby
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada.base.arrays import distinct_names, find, matches, where, whole
+from levada.base.arrays import find, matches, where, whole
 from levada.base.errors import Failure, Unreadable, suggest
 from levada.base.scratch import Held
 from levada.base.threads import in_parallel
 from levada.formats.inference import Column, Inference, Raw, unpack
 from levada.formats.input import DOCUMENT, Piece
+from levada.formats.naming import Naming, loosely
 from levada.formats.reader import ReaderOptions
 from levada.kit.batch import Scope
 from levada.kit.fields import ColumnType
-from levada.kit.rows import AT, Chunks, Errors, Spool, gathered, parts_of
+from levada.kit.rows import AT, Chunks, Errors, Spool, gathered, part_of, parts_of
 from levada.types import json
 from levada.types.convert import convert, misfit
 from levada.types.merge import merge_fields, widened
@@ -42,9 +41,8 @@ class Intake:
     def __init__(self, options: ReaderOptions, scope: Scope, remembered: str | None) -> None:
         self._options, self._scope, self._scratch = options, scope, scope.batch.scratch
         self._kept = from_note(remembered)
-        self._spelled = {name.lower(): name for name in (*options.columns, *self._kept.names, AT)}
-        self._known = {_loosely(name): name for name in self._spelled.values()}
-        self._names = cache(self._adopt)
+        self._names = Naming([*options.columns, *self._kept.names]).adopt
+        self._headers: dict[int, set[str]] = {}
         self._chunks: list[Raw] = []
         self._opened: deque[Held] = deque()
         self._broken = Spool(self._scratch)
@@ -66,7 +64,7 @@ class Intake:
                 self._scope.batch.columns = self._options.columns
                 self._opened += map(self._scratch.hold, in_parallel(opener, chunks))
                 continue
-            typed = frozenset(self._names(tuple(own_schema.names)) if own_schema else ())
+            typed = frozenset(self._names(own_schema.names) if own_schema else ())
             for rows in in_parallel(self._spread, chunks) if documents else chunks:
                 self._chunks.append(Raw(self._scratch.hold(rows), typed))
 
@@ -84,6 +82,11 @@ class Intake:
 
     def settle(self, refuse: Callable[[int, Unreadable], None], keep_absent: bool) -> str:
         """Gives every column its type, and returns the types to remember. `refuse` gets each ambiguous part."""
+        for part in self._strangers() if keep_absent else ():
+            self.drop(part)
+            refuse(
+                part, Unreadable("the file has none of the known columns; to load it, name one of its own in `columns`")
+            )
         while True:
             self._forget_dropped()
             inference = Inference(self._chunks, self._options.reading, self.delimiters, self._scratch)
@@ -126,22 +129,14 @@ class Intake:
         origins = pa.arange(start + 1, start + 1 + rows.num_rows) if numbers is None else pc.add(numbers, start)
         constants = {name: value for name, value in constants.items() if not find(rows.column_names, name)}
         columns = [*rows.columns, *(pa.repeat(pa.scalar(value, TEXT), rows.num_rows) for value in constants.values())]
-        return pa.table([*columns, origins], [*self._names((*rows.column_names, *constants)), AT])
+        names = self._names([*rows.column_names, *constants])
+        if DOCUMENT not in names:
+            self._headers.setdefault(part_of(start), set()).update(names[: rows.num_columns])
+        return pa.table([*columns, origins], [*names, AT])
 
     def _note_broken(self, origins: pa.Array, reasons: pa.Array, texts: pa.Array) -> None:
         with self._scope.batch.lock:
             self._broken.add(pa.table({"reason": reasons, "_text": texts, AT: origins}))
-
-    def _adopt(self, names: tuple[str, ...]) -> list[str]:
-        """Each name as it was first spelled: `Order Id` joins a known `order_id`."""
-        present, adopted = {name.lower() for name in names}, []
-        for name in distinct_names([AT, *(name or "column" for name in names)])[1:]:
-            known = self._known.get(_loosely(name), name)
-            if name.lower() not in self._spelled and known.lower() not in present:
-                present.add((name := known).lower())
-            adopted.append(self._spelled.setdefault(name.lower(), name))
-            self._known.setdefault(_loosely(name), adopted[-1])
-        return adopted
 
     def _spread(self, rows: pa.Table) -> pa.Table:
         """JSON records as columns of JSON values."""
@@ -149,13 +144,13 @@ class Intake:
         fields, others = json.objects(json.as_json(documents))
         merged, spellings = dict[str, pa.Array](), dict[str, str]()
         for key, values in fields.items():
-            same = spellings.get(_loosely(key))  # records may differ in how they spell a key
+            same = spellings.get(loosely(key))  # records may differ in how they spell a key
             if same and where(pc.and_(values.is_valid(), merged[same].is_valid())) is None:
                 key, values = same, json.as_json(pc.coalesce(merged[same].storage, values.storage))
             merged[key] = values
-            spellings.setdefault(_loosely(key), key)
+            spellings.setdefault(loosely(key), key)
         with self._scope.batch.lock:
-            names = self._names(tuple(merged))
+            names = self._names(merged)
         columns = dict(zip(names, merged.values(), strict=True))
         for name in (name for name in rows.column_names if name != DOCUMENT):
             if name not in columns:
@@ -169,17 +164,22 @@ class Intake:
         self._note_broken(whole(rows[AT]).filter(others), reasons, pc.ascii_rtrim(documents.filter(others), "\n"))
         return spread.filter(pc.invert(others))
 
+    def _strangers(self) -> list[int]:
+        """Parts that are plainly something else, such as an error page saved in place of an export."""
+        known = {*self._kept.names, *self._names(self._options.columns)}
+        parts = (part for part, names in self._headers.items() if self._kept.names and known.isdisjoint(names))
+        return [part for part in parts if part not in self._dropped]
+
     def _forget_dropped(self) -> None:
         dropped, chunks = pa.array(self._dropped, pa.int64()), []
+        headed = {name for part, names in self._headers.items() if part not in self._dropped for name in names}
         for chunk in self._chunks:
             gone = where(pc.is_in(parts_of(chunk.held.load([AT])[0]), dropped)) if self._dropped else None
             if gone is not None and gone.false_count:
                 rows = chunk.held.load().filter(pc.invert(gone))
                 # A column that only the dropped parts had must not outlive them.
-                rows = rows.select(
-                    [n for n in rows.column_names if rows[n].null_count < rows.num_rows or n in chunk.typed]
-                )
-                chunks.append(Raw(self._scratch.hold(rows), chunk.typed))
+                rows = rows.select([n for n in rows.column_names if n in headed or rows[n].null_count < rows.num_rows])
+                chunks.append(Raw(self._scratch.hold(rows), chunk.typed.intersection(rows.column_names)))
             elif gone is None:
                 chunks.append(chunk)
         self._chunks = chunks
@@ -192,7 +192,7 @@ class Intake:
             if absent and (hint := suggest(name, others)).startswith("did you mean"):
                 raise Failure(f"`columns` gives a type to `{name}`, which the files do not have; {hint}")
         kept = [name for name in self._kept.names if keep_absent or name in found]
-        declared = (self._spelled[name.lower()] for name in self._options.columns)
+        declared = self._names(self._options.columns)
         return list(dict.fromkeys([*kept, *found, *declared])) if found else []
 
     def _drain(self) -> Iterator[tuple[int, Raw]]:
@@ -242,7 +242,3 @@ def from_note(note: str | None) -> pa.Schema:
 
 def _as_literals(text: pa.Array) -> pa.Array:
     return pc.if_else(matches(text, "0|-?[1-9][0-9]*|true|false"), text, json.encode_values(text))
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"(?<=[^\W\d])[\s_-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])", "", name).lower()

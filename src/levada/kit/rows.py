@@ -24,6 +24,10 @@ def at(part: int, number: int) -> int:
     return part << _BITS | number
 
 
+def part_of(origin: int) -> int:
+    return origin >> _BITS
+
+
 def parts_of(origins: pa.Array) -> pa.Array:
     return pc.shift_right(origins, _BITS)
 

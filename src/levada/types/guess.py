@@ -26,7 +26,8 @@ class _Number(str):
 def guess(values: pa.Array, kept: pa.DataType, reading: Reading) -> pa.DataType:
     """A type for text or JSON values. A `kept` type is only ever widened; values that fit no widening are left out."""
     if values.type != JSON:
-        return _from_text([text for text in values.drop_null().to_pylist() if not text.isspace()], kept, reading)
+        texts = values.drop_null().to_pylist()
+        return _from_text([text for text in texts if not text.isspace()] or texts, kept, reading)
     decode = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number, strict=False).decode
     try:
         return _from_json([decode(text) for text in values.storage.drop_null().to_pylist()], kept, reading, 0)
