@@ -11,7 +11,6 @@ from project import counts
 
 import levada
 from levada.cli import parser
-from levada.config.document import Document
 from levada.config.schema import components
 
 ROOT = Path(__file__).parent.parent
@@ -59,12 +58,18 @@ def test_each_pipeline_in_the_manual_is_valid(project, with_variables, block):
     assert levada.load(project.write("pipeline.yaml", with_variables(block))).spec.name
 
 
-def test_each_component_has_a_valid_example(project, with_variables):
-    for kinds in components().values():
-        for kind, component in kinds.items():
-            document = Document(project.write("example.yaml", with_variables(dedent(component.example))))
-            assert isinstance(component.from_value(document.data[kind]), component)
-            assert all(field.description for field in component.model_fields.values()), kind
+@pytest.mark.parametrize(("role", "kind"), [(role, kind) for role, kinds in components().items() for kind in kinds])
+def test_each_component_has_a_valid_example(project, with_variables, role, kind):
+    def part(role, kind):
+        project.write(f"{role}-{kind}.yaml", with_variables(dedent(components()[role][kind].example)))
+        return f"!include {role}-{kind}.yaml"
+
+    resources = f"geocoder: {part('resource', 'rest')}, crm: {part('resource', 'postgres')}"
+    keys = {"source": "source: {}", "sink": "sink: {}", "step": "steps: [{} ]", "alert": "alerts: [{} ]"}
+    own = f"resources: {{ {resources}, own: {part('resource', kind if role == 'resource' else 'rest')} }}\n"
+    text = own + keys.get(role, "").format(part(role, kind)) + ("\nsink: {delta: out}" if role == "source" else "")
+    assert levada.load(project.write("pipeline.yaml", text)).spec.name == "pipeline"
+    assert all(field.description for field in components()[role][kind].model_fields.values())
 
 
 def test_the_reference_is_current(project):

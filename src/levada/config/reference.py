@@ -70,4 +70,4 @@ def _takes(option: dict[str, Any]) -> str:
     if option.get("type") == "array":
         return f"list of {_takes(option['items'])}"
     word = option.get("format") or option.get("type", "any value")
-    return str({**_WORDS, "password": "secret"}.get(word, word))
+    return str({**_WORDS, "password": "secret", "time span": "duration"}.get(word, word))

@@ -85,7 +85,7 @@ class Intake:
         for part in self._strangers() if keep_absent else ():
             self.drop(part)
             refuse(
-                part, Unreadable("the file has none of the known columns; to load it, name one of its own in `columns`")
+                part, Unreadable("the file has no known column; to load it, name one of its own in `columns`")
             )
         while True:
             self._forget_dropped()

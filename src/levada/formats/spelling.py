@@ -93,7 +93,7 @@ class Spelling:
         return pc.replace_with_mask(text, doubtful, resolved)
 
     def holds_lists(self, column: str, is_whole: bool) -> bool:
-        """Whether values such as "1,5" or 1.200.300 stand between commas, with nothing to show that they are numbers."""
+        """Whether values such as "1,5" or 1.200.300 stand between commas, and nothing shows that they are numbers."""
         if not self._has(column, b",") and not (is_whole and self._has(column, b".")):
             return False
         voters = [part for part, ways in self._votes(column, DECIMAL).items() if _SECOND in ways]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import AfterValidator, BeforeValidator, SecretStr
+from pydantic import AfterValidator, BeforeValidator, SecretStr, WithJsonSchema
 from pydantic_core import core_schema
 
 from levada import semantic
@@ -149,7 +149,7 @@ def _kept(secret: SecretStr) -> SecretStr:
 
 
 Names = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])]
-Duration = Annotated[float, BeforeValidator(seconds, json_schema_input_type=str)]
+Duration = Annotated[float, BeforeValidator(seconds), WithJsonSchema({"type": "string", "format": "time span"})]
 Share = Annotated[float, BeforeValidator(_at_most_all, json_schema_input_type=float | str)]
 Secret = Annotated[SecretStr, AfterValidator(_kept)]
 Code = Annotated[str, BeforeValidator(as_code)]
