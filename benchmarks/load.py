@@ -31,7 +31,7 @@ SHAPES = {
     "CSV, gzip": ("a.csv.gz", "*", ""),
     "CSV, European spellings": (
         "a.csv",
-        "* replace (replace(amount::text, '.', ',') as amount, strftime(created_at, '%d.%m.%Y %H:%M:%S') as created_at)",
+        "* replace (replace(amount::text, '.', ',') as amount, strftime(created_at, '%d.%m.%Y %X') as created_at)",
         ", delimiter ';'",
     ),
     "JSON lines": ("a.ndjson", "*", ""),

@@ -55,7 +55,7 @@ def test_slack_hears_of_rejects_and_failures_but_not_of_success(project, hook):
 
 def test_a_webhook_gets_the_summary_and_is_tried_again(project, hook):
     hook.answers = [429]
-    project.pipeline(alerts=[{"webhook": {"url": hook.url, "on": "success", "headers": {"X-Token": "t0ken"}}}])
+    project.pipeline(alerts=[{"webhook": {"url": hook.url, "on": "success", "headers": {"X-Token": "t0ken\n"}}}])
     project.write("inbox/a.csv", "id\n1\n")
     project.run()
     assert [(headers["X-Token"], body["written"]) for _, headers, body in hook.posts] == [("t0ken", 1)] * 2

@@ -114,7 +114,7 @@ def test_a_secret_is_not_shown_beside_a_mistake(project):
 
 def test_parameters_are_checked_before_anything_is_touched(project):
     project.pipeline(params={"region": "eu", "needed": None})
-    with pytest.raises(levada.Invalid, match="did you mean `region`(.|\n)*--set needed="):
+    with pytest.raises(levada.Invalid, match=r"did you mean `region`(.|\n)*--set needed="):
         project.run(params={"regoin": "us"})
     assert project.files("out") == []
 

@@ -180,6 +180,13 @@ def test_a_refused_file_takes_only_its_own_columns_with_it(project):
     assert project.rows() == [{"id": 1, "empty": None}]
 
 
+def test_a_new_file_in_the_place_of_a_deleted_one_is_new(project):
+    path = project.pipeline().write("inbox/mon.csv", "id\n1\n")
+    project.run()
+    path.rename(path.with_name("tue.csv")).write_text("id\n1\n2\n")  # as if it had got the same inode
+    assert project.run().written == 2
+
+
 def test_the_archive_keeps_folders_and_overwrites_nothing(project):
     project.pipeline(files={"archive": "inbox/done"})
     for id in (1, 2, 2):

@@ -84,9 +84,7 @@ class Intake:
         """Gives every column its type, and returns the types to remember. `refuse` gets each ambiguous part."""
         for part in self._strangers() if keep_absent else ():
             self.drop(part)
-            refuse(
-                part, Unreadable("the file has no known column; to load it, name one of its own in `columns`")
-            )
+            refuse(part, Unreadable("the file has no known column; to load it, name one of its own in `columns`"))
         while True:
             self._forget_dropped()
             inference = Inference(self._chunks, self._options.reading, self.delimiters, self._scratch)

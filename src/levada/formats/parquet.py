@@ -22,11 +22,12 @@ def read(source: Input) -> Tasks:
 
 
 def _chunks(parquet: pq.ParquetFile) -> Iterator[pa.Table]:
-    if not (count := parquet.metadata.num_rows):
+    if not parquet.metadata.num_rows:
         yield parquet.schema_arrow.empty_table()
         return
-    size = sum(parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups))
-    for batch in parquet.iter_batches(max(1, min(CHUNK_ROWS, count * BLOCK // max(size, 1)))):
+    # The footer gives only encoded sizes, and a dictionary can hide a thousandfold.
+    sample = next(parquet.iter_batches(128))
+    for batch in parquet.iter_batches(max(1, min(CHUNK_ROWS, len(sample) * BLOCK // max(sample.nbytes, 1)))):
         yield pa.Table.from_batches([batch])
 
 

@@ -144,8 +144,9 @@ def listed(value: Any) -> Any:
 
 
 def _kept(secret: SecretStr) -> SecretStr:
-    secrets.keep(secret.get_secret_value())
-    return secret
+    text = secret.get_secret_value().rstrip("\r\n")  # a secret read from a file ends with its line
+    secrets.keep(text)
+    return SecretStr(text)
 
 
 Names = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])]

@@ -1,4 +1,5 @@
 import json
+import re
 import smtplib
 import ssl
 import time
@@ -21,9 +22,15 @@ Occasion = Literal["failure", "rejects", "success"]
 
 
 def _is_http(url: SecretStr) -> SecretStr:
-    if not url.get_secret_value().lower().startswith(("https://", "http://")):
-        raise ValueError("expected a URL that starts with https:// or http://")
+    if not re.fullmatch(r"(?i)https?://[!-~]+", url.get_secret_value()):
+        raise ValueError("expected a URL that starts with https:// or http://, without spaces")
     return url
+
+
+def _is_header(value: SecretStr) -> SecretStr:
+    if not re.fullmatch("[ -~]*", value.get_secret_value()):
+        raise ValueError("a header holds one line of ASCII")
+    return value
 
 
 Url = Annotated[Secret, AfterValidator(_is_http)]
@@ -62,7 +69,9 @@ class Webhook(Message):
     shorthand = "url"
 
     url: Url = Field(description="Where to post.")
-    headers: dict[str, Secret] = Field({}, description="Such as `Authorization`.")
+    headers: dict[str, Annotated[Secret, AfterValidator(_is_header)]] = Field(
+        {}, description="Such as `Authorization`."
+    )
 
     def send(self, summary: Summary, owner: Mapping[str, str]) -> None:
         headers = {name: value.get_secret_value() for name, value in self.headers.items()}

@@ -81,7 +81,7 @@ class Console:
         title = f"{printable(summary.pipeline)}: {status} in {summary.seconds:.1f} s"
         if summary.stages:
             return [f"{title}, after {len(summary.stages)} stages"]
-        lines = [summary.counts if summary.batches else "nothing was committed" if summary.error else "nothing new"]
+        lines = [summary.counts] if summary.batches else [] if summary.error else ["nothing new"]
         changing = {name: flow for name, flow in summary.steps.items() if flow["in"] != flow["out"]}
         lines += [f"{name}: {flow['in']:,} in, {flow['out']:,} out" for name, flow in changing.items()]
         lines += [f"{name}: {_usage(usage)}" for name, usage in summary.resources.items()]

@@ -1,6 +1,7 @@
 """What the `files` source remembers of each file, to tell new content from loaded content."""
 
 import os
+import re
 from collections import defaultdict
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
@@ -61,21 +62,24 @@ class Ledger:
         by_inode, by_name = self._former
         entries = [self._entry(name), self._entry(name.rpartition(".")[0]) if codec_of(name) else {}]
         entries += by_name.get(name, ())
-        for entry in by_inode.get(stat.st_ino, ())[-10:]:
-            # A deleted file's inode is soon used again, so the file must also be unchanged or have grown.
-            entries += [entry] if entry["stamp"][2] == stat.st_mtime_ns or entry["stamp"][1] < stat.st_size else []
+        for former, entry in by_inode.get(stat.st_ino, ())[-10:]:
+            # A deleted file's inode is soon used again. So the file must be unchanged, or be named as rotated logs are.
+            stem, _, extension = map(re.escape, former.rpartition("."))
+            is_rotated = re.fullmatch(rf"{stem}([-._][-\d]+\.{extension}|\.{extension}[-._].+)", name)
+            entries += [entry] if entry["stamp"][2] == stat.st_mtime_ns or is_rotated else []
         return [Version(*version) for entry in entries for version in entry.get("versions", ()) if self.consult]
 
     @cached_property
-    def _former(self) -> tuple[dict[int, list[Json]], dict[str, list[Json]]]:
+    def _former(self) -> tuple[dict[int, list[tuple[str, Json]]], dict[str, list[Json]]]:
         """Entries by inode, and by name where their folder is gone: it may be this one, moved."""
         by_inode, by_name = defaultdict(list), defaultdict(list)
         is_gone = cache(lambda label: not (self._selection.base / label).exists())
         for key, entry in self._memory.items():
             if key.startswith(_PREFIX) and "stamp" in entry:
-                by_inode[entry["stamp"][0]].append(entry)
+                name = key.removeprefix(_PREFIX + entry["folder"])
+                by_inode[entry["stamp"][0]].append((name, entry))
                 if is_gone(entry["folder"]):
-                    by_name[key.removeprefix(_PREFIX + entry["folder"])].append(entry)
+                    by_name[name].append(entry)
         return by_inode, by_name
 
     def loaded(self, name: str, stat: os.stat_result, content: Input) -> Loaded:
