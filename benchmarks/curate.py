@@ -21,16 +21,19 @@ sink: {delta: {path: levada, mode: scd2, key: id}}
 EVENTS = """
     select if(op = 'd', {{id: id}}, null) as before,
         if(op = 'd', null, {{id: id, name: 'Customer ' || id, email: 'user' || id || '@example.com',
-            city: ['Berlin', 'Lisbon', 'Oslo', 'Porto'][1 + (hash(i, 3) % 4)::int], points: hash(i, 4) % 50}}) as after,
+            city: ['Berlin', 'Lisbon', 'Oslo', 'Porto'][1 + (hash(i, 3) % 4)::int], points: hash(i, 4) % 50
+        }}) as after,
         {{version: '3.0.0.Final', connector: 'postgresql', name: 'shop', ts_ms: 1767225600000 + i * 10,
-            snapshot: 'false', db: 'shop', schema: 'public', "table": 'customers', txId: i // 5, lsn: i * 128}} as source,
+            snapshot: 'false', db: 'shop', schema: 'public', "table": 'customers', txId: i // 5, lsn: i * 128
+        }} as source,
         op, 1767225600500 + i * 10 as ts_ms
     from (
         select i, if(i < {keys}, i, {keys} - 1 - (hash(i, 1) % {among})::bigint) as id,
             case when i < {keys} then 'c' when hash(i, 2) % 20 = 0 then 'd' else 'u' end as op
         from range({start}, {end}) t(i))"""
 CHECKSUM = """
-    select count(*), sum(hash(id, name, email, city, points::bigint, epoch_ms(valid_from), epoch_ms(valid_to), is_current))
+    select count(*),
+        sum(hash(id, name, email, city, points::bigint, epoch_ms(valid_from), epoch_ms(valid_to), is_current))
     from {}"""
 MODELS = {"dbt, one model": "rebuilt", "dbt, incremental": "history"}
 
