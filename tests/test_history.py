@@ -122,6 +122,25 @@ def test_only_files_with_a_changed_key_are_rewritten(project, mode, small_ranges
     assert current(project, "half") == {id: id % 2 for id in [*range(50), 99] if id != 8} | {7: 0}
 
 
+def test_a_delete_without_its_key_and_an_unknown_operation_are_rejected(project):
+    summary = load(scd(project), [event("c", 1, 1, v="a"), event("d", 2, None), event("x", 3, 1, v="b")])
+    assert (summary.rejected, history(project, "v")) == (2, [(1, 1, None, "a")])
+    assert "REPLICA IDENTITY FULL" in project.column("reason", "out_rejects")[1]
+
+
+@MODES
+@pytest.mark.parametrize("first", [event("d", 2, 1), {k: v for k, v in event("t", 2, v=None).items() if k != "id"}])
+def test_a_table_can_begin_with_removals_that_lack_its_columns(project, mode, first):
+    load(scd(project, mode, partition_by="n", **({"track": "w"} if mode == "scd2" else {})), [first])
+    load(project, [event("c", 1, 1, v="a", w=1, n=1), event("c", 3, 2, v="a", w=1, n=2)])
+    assert current(project, "n") == {2: 2}
+
+
+def test_a_misspelled_partition_column_of_a_log_is_named(project):
+    drop(scd(project, partition_by="twon"), [event("c", 1, 1, town="Porto")])
+    assert "did you mean `town`" in project.failure()
+
+
 def test_columns_are_added_and_widened(project, small_ranges):
     load(scd(project), [event("c", 1, id, n=1, blank=None) for id in range(30)])
     load(project, [event("u", 3, 1, n=1, new="x")], [event("u", 2, 1, n=Decimal("1.5"), blank=4)])

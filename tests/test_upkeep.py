@@ -198,6 +198,12 @@ def test_forget_someone_who_has_not_arrived_yet(project):
     assert project.column("id") == [1, 9, 9.5]
 
 
+def test_forget_someone_by_the_digest_of_their_address(project):
+    add(project.pipeline({"anonymize": {"columns": {"email": "sha256"}}}), "n,email\n1,bo@example.com\n")
+    command(project, "forget", "--where", f"email = sha256('{ANN}')")
+    assert add(project, f"n,email\n2,{ANN}\n").filtered == 1
+
+
 def test_forget_by_a_nested_field(project):
     person = lambda n, email: {"n": n, "user": {"email": email, "age": n}}  # noqa: E731
     load(project.pipeline(), [person(1, ANN), person(2, "bo@example.com")])

@@ -1,6 +1,7 @@
 """The people that a condition names, and where else they are mentioned."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from hashlib import sha256
 from itertools import islice, product
 from typing import Any
 
@@ -32,7 +33,9 @@ class Condition:
         if not self._paths or any(node.get("class") in ("WINDOW", "SUBQUERY") for node in nodes):
             raise Invalid('--where must be a condition on the columns of one row, such as "id = 42"')
         literals = (node["literal"].get("text") for node in nodes if node.get("class") == "CONSTANT")
-        self._constants = list(dict.fromkeys(filter(None, [*literals, *map(str, self._params.values())])))
+        texts = dict.fromkeys(filter(None, [*literals, *map(str, self._params.values())]))
+        is_hashed = any(node.get("function_name") == "sha256" for node in nodes)
+        self._constants = [*texts, *(sha256(text.encode()).hexdigest() for text in texts if is_hashed)]
 
     def fits(self, schema: pa.Schema) -> bool:
         return all(find(schema.names, path[0]) for path in self._paths)

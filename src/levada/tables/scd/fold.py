@@ -103,7 +103,8 @@ def _with_deletes(events: pa.Table, wiped_at: pa.Array) -> pa.Table:
 def _versions(events: pa.Table, rules: Rules) -> pa.Table:
     """A version is a run of events with the same tracked values. It shows the untracked ones of its last."""
     first, gone = ev.starts(events, rules.key), whole(events[GONE])
-    changed = pc.and_not(ev.starts(events, rules.track or ev.values(events)), gone)
+    tracked = [name for name in ev.values(events) if not rules.track or find(rules.track, name)]
+    changed = pc.and_not(ev.starts(events, tracked), gone)
     begins = pc.or_(pc.or_(first, changed), ev.starts(events, [GONE]))
     first, live = first.filter(begins), pc.invert(gone.filter(begins))
     times = whole(events[TIME]).filter(begins)

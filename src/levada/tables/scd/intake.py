@@ -9,14 +9,17 @@ import pyarrow.compute as pc
 from levada.base.arrays import blank, find, put, require, where, whole
 from levada.kit import changes
 from levada.kit.batch import Scope
-from levada.kit.rows import AT, Errors
+from levada.kit.rows import AT
 from levada.tables.forgotten import Forgotten
 from levada.tables.scd import events as ev
 from levada.tables.scd.events import ARRIVAL, GONE, ROUND, TIME, Rules
+from levada.tables.snapshot import UNTYPED
 from levada.tables.write import sift
 from levada.types.convert import convert
 from levada.types.merge import conform
 from levada.types.names import TEXT, TIMESTAMPTZ, is_moment
+
+_KEYLESS_DELETE = "; a delete must carry all that the key is made of (in PostgreSQL: REPLICA IDENTITY FULL)"
 
 
 class Intake:
@@ -45,21 +48,38 @@ class Intake:
         """In the table's types. A delete is never held up by any value but its key."""
         is_log, scope, key = changes.are_changes(rows.schema), self._scope, self._rules.key
         needed = {name: f"the key `{name}` is null" for name in key}
-        if not is_log:
-            needed |= {name: f"`{name}` is null, so the row has no place in the order" for name in self._rules.order_by}
-        else:
+        if is_log:
             known = pc.is_in(rows[changes.OP], pa.array(list("curdt")))
-            if (unknown := where(pc.invert(known))) is not None:
-                rows = scope.check(rows, Errors(unknown, f"`{changes.OP}` is none of c, u, r, d and t"))
+            rows = self._without(rows, pc.invert(known), f"`{changes.OP}` is none of c, u, r, d and t")
+        else:
+            needed |= {name: f"`{name}` is null, so the row has no place in the order" for name in self._rules.order_by}
         for name, reason in needed.items():
-            keyed = pc.not_equal(rows[changes.OP], changes.TRUNCATE) if is_log else pa.repeat(True, rows.num_rows)
-            if pc.any(keyed).as_py():
-                missing = where(pc.and_(keyed, rows[require(rows.column_names, name)].is_null()))
-                rows = rows if missing is None else scope.check(rows, Errors(missing, reason))
+            op = rows[changes.OP] if is_log else pa.repeat(changes.UPDATE, rows.num_rows)
+            if pc.any(keyed := pc.not_equal(op, changes.TRUNCATE)).as_py():
+                missing = pc.and_(keyed, rows[require(rows.column_names, name)].is_null())
+                is_delete = pc.any(pc.and_(missing, pc.equal(op, changes.DELETE))).as_py()
+                rows = self._without(rows, missing, reason + _KEYLESS_DELETE if is_delete else reason)
+        if rows.num_rows > (0 if (removals := changes.removals(rows)) is None else removals.true_count):
+            self._check_columns(rows, is_log)
         ours = [field for field in changes.TYPES.items() if is_log and field[0] in rows.column_names]
         schema = pa.schema([*self._columns, *ours])
         fitted = sift(rows, schema, self._partition_by, scope, changes.removals(rows), [*key, *changes.TYPES])
         return put(fitted.drop_columns(AT), ARRIVAL, pa.arange(first, first + fitted.num_rows))
+
+    def _without(self, rows: pa.Table, wrong: pa.Array, reason: str) -> pa.Table:
+        """Not `Scope.check`, which lets deletes through."""
+        if (mask := where(wrong)) is None:
+            return rows
+        self._scope.reject(rows.filter(mask), reason)
+        return rows.filter(pc.invert(mask))
+
+    def _check_columns(self, rows: pa.Table, is_log: bool) -> None:
+        """Only rows with values can show a misspelled option, since deletes and truncates lack most columns."""
+        for name in [*self._rules.order_by, *self._rules.track]:
+            require(self._columns.names, name)
+        for field in self._columns if is_log else ():
+            if field.name in self._partition_by and field.metadata == UNTYPED:
+                require(rows.column_names, field.name)
 
     def _events(self, rows: pa.Table, is_log: bool) -> pa.Table:
         count, order_by = rows.num_rows, self._rules.ranked

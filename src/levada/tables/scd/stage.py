@@ -116,7 +116,7 @@ def _shape(
     added = VALIDITY if rules.mode == "scd2" else pa.schema([])
     if taken := next(filter(None, (find(incoming.names, name) for name in [*added.names, changes.UNCHANGED])), None):
         raise Failure(f"`{rules.mode}` has its own use for the column `{taken}`, which the rows have; `rename` theirs")
-    schema, partition_by, chunks = write.shape(table, chunks, incoming, partition_by, scope, added)
-    for name in [*rules.key, *rules.order_by, *rules.track]:
-        require(rules.columns(schema).names, name)
-    return is_log, schema, partition_by, chunks
+    for name in (partition_by or table.partition_by) if is_log and table.is_bare else ():  # deletes lack them
+        if not find([*incoming.names, *added.names], name):
+            incoming = incoming.append(pa.field(name, pa.null()))
+    return is_log, *write.shape(table, chunks, incoming, partition_by, scope, added)
