@@ -190,3 +190,21 @@ def test_duckdb_may_not_spill_until_the_rows_are_anonymised():
     pipeline = levada.Pipeline(steps=[{"derive": {"room": room}}, EMAIL])
     assert pipeline.apply(pa.table({"email": ["a"]}))["room"].to_pylist() == ["0 bytes"]
     assert sql.query(f"select {room}")[0].to_pylist() != ["0 bytes"]
+
+
+@pytest.mark.parametrize("kind", [{}, {"a": "json"}])
+def test_a_name_with_dots_is_covered_wherever_it_stands(project, kind):
+    project.pipeline({"anonymize": {"columns": {"a.b.c": "sha256"}}}, files={"columns": kind})
+    nested = {"b": {"c": "1@private"}, "b.c": "2@private"}
+    project.write("inbox/a.ndjson", ndjson({"a": nested, "a.b": {"c": "3@private"}, "a.b.c": "4@private"}))
+    project.run()
+    assert all(sha(f"{number}@private") in str(project.rows()) for number in (1, 2, 3, 4))
+    assert not leaks(project)
+
+
+@pytest.mark.parametrize("method", ["mask", "start_of_year", "delete"])
+def test_a_method_that_would_merge_keys_is_refused(project, method):
+    steps = {"anonymize": {"columns": {"day": method}}}, {"rename": {"day": "id"}}
+    project.pipeline(*steps, delta={"mode": "scd1", "key": "id"})
+    project.write("inbox/a.csv", "day\n2026-01-01\n2026-02-01\n")
+    assert "would merge different rows; use `hash`" in project.failure()

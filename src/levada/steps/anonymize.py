@@ -21,10 +21,11 @@ from levada.kit.rows import Chunks, Errors, Spool
 from levada.types import json
 from levada.types.convert import Converted, convert, to_text
 from levada.types.names import JSON, NULL, TEXT, TIMESTAMPTZ, is_moment, is_number
-from levada.types.nested import Rewrite
+from levada.types.nested import Rewrite, ways
 
 Method = Literal["hash", "sha256", "start_of_year", "delete", "mask"]
 
+_DIGESTS = ("hash", "sha256")
 _BLOCK = 64  # of SHA-256, in bytes
 _MARKS = [changes.PLACEHOLDER, b64encode(changes.PLACEHOLDER.encode()).decode()]
 _TWINS = {"after": "before", "before": "after", "data": "old"}
@@ -53,6 +54,9 @@ class Anonymize(Step):
             yield Mistake('`hash` needs a secret `key`, such as "${PII_KEY}"; `sha256` needs none', "columns")
 
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
+        for name, method in self.columns.items():
+            if method not in _DIGESTS and scope.feeds_key(name):
+                raise Failure(f"`{name}` is the sink's key, and `{method}` would merge different rows; use `hash`")
         # A misspelled path would let values through, so nothing goes on until each has been met, now or before.
         met, suspect, waiting = set(scope.recall() or ()), set[str](), list[Spool]()
         for rows, found, missed in in_parallel(partial(self._anonymized, scope), chunks):
@@ -68,11 +72,12 @@ class Anonymize(Step):
         """The rows, the paths that they have, and those that they lack although the column holds something."""
         found, missed = set[str](), set[str]()
         for name, method in self.columns.items():
-            paths = _paths(rows.column_names, name)
-            rows = changes.with_columns(rows, [paths[0][0]])
-            require(rows.column_names, paths[0][0])
-            for column, *path in (path for path in paths if find(rows.column_names, path[0])):
-                values = whole(rows[column := require(rows.column_names, column)])
+            parts = name.split(".")
+            if not ways(parts, rows.column_names):
+                rows = changes.with_columns(rows, parts[:1])
+                require(rows.column_names, parts[0])
+            for column, *path in [way for twin in _twins(parts) for way in ways(twin, rows.column_names)]:
+                values = whole(rows[column])
                 if not path and method == "delete":
                     rows = rows.drop_columns(column)
                     continue
@@ -110,7 +115,7 @@ class Anonymize(Step):
         return [part for name in self.columns for part in (name, name.partition(".")[0])]
 
     def follow(self, column: str) -> Followed | None:
-        if (name := find(self.columns, column)) and self.columns[name] in ("hash", "sha256"):
+        if (name := find(self.columns, column)) and self.columns[name] in _DIGESTS:
             return Followed(column, lambda values, scope: self._change(name, scope, values).values)
         return super().follow(column)
 
@@ -118,9 +123,8 @@ class Anonymize(Step):
 _MASK = "if(length(v) > 8, repeat('*', length(v) - 4) || v[-4:], repeat('*', length(v)))"
 
 
-def _paths(columns: list[str], name: str) -> list[list[str]]:
-    """The column and the fields within it, and then the same for the other copy in a change event."""
-    path = [name] if find(columns, name) else name.split(".")
+def _twins(path: list[str]) -> list[list[str]]:
+    """The path, and then the same for the other copy in a change event."""
     place = int(path[0].lower() == "payload")
     if len(path) > place + 1 and (twin := _TWINS.get(path[place].lower())):
         return [path, [*path[:place], twin, *path[place + 1 :]]]

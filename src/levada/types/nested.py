@@ -46,28 +46,35 @@ class Rewrite:
 
     def _struct(self, path: Sequence[str], values: pa.Array) -> Converted:
         fields, lost = dict(zip(values.type.names, values.flatten(), strict=True)), None
-        for name in [name for name in fields if name.lower() == path[0].lower()]:
-            if self._removes(path):
+        for name, *rest in ways(path, list(fields)):
+            if self._removes(rest):
                 self.found = True
                 del fields[name]
             else:
-                fields[name], more = self.at(path[1:], fields[name])
+                fields[name], more = self.at(rest, fields[name])
                 lost = either(lost, more)
         if not fields:
             return Converted(pa.nulls(len(values)), None)
         return Converted(pa.StructArray.from_arrays(fields.values(), list(fields), mask=values.is_null()), lost)
 
     def _map(self, path: Sequence[str], values: pa.Array) -> Converted:
+        lost = None
+        for key, *rest in _splits(path):
+            values, more = self._entry(key, rest, values)
+            lost = either(lost, more)
+        return Converted(values, lost)
+
+    def _entry(self, key: str, path: Sequence[str], values: pa.Array) -> Converted:
         lists = values.cast(pa.list_(values.type.field(0).type))
         (keys, items), offsets, lost = lists.flatten().flatten(), json.offsets_of(lists), None
-        if (chosen := where(pc.equal(pc.utf8_lower(keys.cast(TEXT)), path[0].lower()))) is None:
+        if (chosen := where(pc.equal(pc.utf8_lower(keys.cast(TEXT)), key.lower()))) is None:
             return Converted(values, None)
         if self._removes(path):
             self.found, kept = True, pc.invert(chosen)
             counts = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(kept.cast(pa.int32()))])
             keys, items, offsets = keys.filter(kept), items.filter(kept), counts.take(offsets)
         else:
-            changed, lost = self.at(path[1:], blank(items, pc.invert(chosen)))
+            changed, lost = self.at(path, blank(items, pc.invert(chosen)))
             kind = JSON if items.type == JSON else common_type(items.type, changed.type)
             both = pa.concat_arrays([convert(items, kind).values, convert(changed, kind).values])
             items = both.take(pc.add(pa.arange(0, len(keys)), pc.if_else(chosen, len(keys), 0)))
@@ -92,7 +99,17 @@ class Rewrite:
         return Converted(json.as_json(text), lost)
 
     def _removes(self, path: Sequence[str]) -> bool:
-        return self._change is None and len(path) == 1
+        return self._change is None and not path
+
+
+def ways(path: Sequence[str], names: Sequence[str]) -> list[list[str]]:
+    """The path from each of the names with which it may start."""
+    return [[name, *rest] for first, *rest in _splits(path) for name in names if name.lower() == first.lower()]
+
+
+def _splits(path: Sequence[str]) -> list[list[str]]:
+    """A name may have dots of its own."""
+    return [[".".join(path[:count]), *path[count:]] for count in range(len(path), 0, -1)]
 
 
 def _literals(values: pa.Array) -> pa.Array:
