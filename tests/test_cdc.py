@@ -423,3 +423,43 @@ def test_deletes_go_round_a_step_that_skips_them(project, monkeypatch):
     project.pipeline(CDC, {"derive": {"seen": "true"}})
     load(project, event("c", 1, id=1), event("d", 2, id=1), event("c", 3, id=1))
     assert changed(project, "seen") == [("c", True), ("d", None), ("c", True)]
+
+
+def test_a_column_that_is_renamed_in_case_stays_one_column(project):
+    project.pipeline(CDC, delta=SCD1)
+    day = {"type": "int32", "name": "io.debezium.time.Date"}
+    load(
+        project,
+        with_schema(event("c", 1, id=1, Born=1), id={"type": "int32"}, Born=day),
+        with_schema(event("c", 2, id=2, born=2), id={"type": "int32"}, born=day),
+        with_schema(event("c", 3, id=3, born=3), id={"type": "int32"}, born=day),
+        with_schema(event("d", 4, ID=3), ID={"type": "int32"}),
+    )
+    assert project.rows() == [{"id": 1, "Born": date(1970, 1, 2)}, {"id": 2, "Born": date(1970, 1, 3)}]
+
+
+def test_a_row_of_an_incremental_snapshot_takes_its_place_in_the_log(project):
+    project.pipeline(CDC, delta={"mode": "scd2", "key": "id"})
+    read = event("r", 7, id=1, city="Porto")
+    read["source"] |= {"lsn": None, "snapshot": "incremental", "sequence": '["6","7"]'}
+    load(project, event("u", 9, id=1, city="Faro"), read, event("c", 5, id=1, city="Oslo"))
+    history = [(row["city"], row["valid_from"].second) for row in project.rows(by="valid_from")]
+    assert history == [("Oslo", 5), ("Porto", 7), ("Faro", 9)]
+
+
+@pytest.mark.parametrize(
+    ("columns", "rejected"),
+    [
+        ("*", 0),
+        ("* replace (upper(body) as body)", 0),
+        ("id, input.body, columns('^_')", 0),
+        ("*, length(body) as size", 1),
+        ("* replace (body || id as body)", 1),
+    ],
+)
+def test_sql_computes_nothing_from_an_unchanged_value(project, columns, rejected):
+    project.pipeline(CDC, {"sql": f"select {columns} from input"}, delta=SCD1)
+    load(project, event("c", 1, id=1, body="long"))
+    before = project.rows()
+    assert load(project, event("u", 2, id=1, body=UNCHANGED))["rejected"] == rejected
+    assert project.rows() == before

@@ -48,7 +48,7 @@ def _keeping_events(step: StepSpec, chunks: Chunks, scope: Scope) -> Chunks:
 
     for rows in _results(step, map(watched, chunks), scope):
         if lost := ", ".join(f"`{name}`" for name in changes.TYPES if name in needed and name not in rows.column_names):
-            raise Failure(f"the sink needs {lost} to apply change events, so every step must keep them")
+            raise Failure(f"the sink needs {lost} to apply change events, so keep them, as `columns('^_')` does in SQL")
         count["out"] += rows.num_rows
         yield rows
     if count["out"] + scope.batch.left[scope.name] < count["in"]:

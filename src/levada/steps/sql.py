@@ -61,11 +61,12 @@ class Sql(Step):
         return True
 
     def run(self, chunks: Chunks, scope: Scope) -> Chunks:
-        spool = Spool(scope.batch.scratch, chunks)
+        statement = self.query.statement(scope.job)
+        needed = _computed_from(statement.tree)
+        spool = Spool(scope.batch.scratch, (scope.known(rows, needed) for rows in chunks))
         if not spool.sizes:
             return
         names = [name for name in spool.schema.names if name != AT]
-        statement = self.query.statement(scope.job)
         first = at(scope.batch.origins.add(f"{scope.name}:"), 1)
         schema, params = pa.schema(map(spool.schema.field, names)), statement.bind(scope.job.sql_params)
         if NULL in schema.types:
@@ -93,3 +94,19 @@ def _passes(item: dict[str, Any], column: str) -> bool:
         changes = [item[part] for part in ("exclude_list", "replace_list", "qualified_exclude_list", "rename_list")]
         return not item["columns"] and f"'{column}'" not in str(changes).lower()
     return [name.lower() for name in item.get("column_names", ())] == [column] and item["alias"].lower() in ("", column)
+
+
+def _computed_from(tree: Any) -> set[str]:
+    """The names that a query reads, other than to make a column of the same name from that one alone."""
+    if isinstance(tree, list):
+        return {name for node in tree for name in _computed_from(node)}
+    if not isinstance(tree, dict):
+        return set()
+    if tree.get("class") == "COLUMN_REF":
+        return {name.lower() for name in tree["column_names"] if name != "input"}
+    items = [(item["alias"] or item.get("column_names", [""])[-1], item) for item in tree.get("select_list", ())]
+    items += [(entry["key"], entry["value"]) for entry in tree.get("replace_list", ())]
+    reads = (own for name, item in items if (own := _computed_from(item)) != {name.lower()})
+    return _computed_from([own for key, own in tree.items() if key not in ("select_list", "replace_list")]).union(
+        *reads
+    )

@@ -104,7 +104,7 @@ class Cdc(Step):
     @property
     def not_an_event(self) -> str:
         if self.format == "flat":
-            return "the operation is unknown (see `operations`), or the position is not a whole number"
+            return "the operation is unknown (see `operations`), or the position is no `bigint` (see the sink's `order_by`)"
         return f"the record is broken, or is no {self.format.capitalize()} event; check `format`"
 
     @property

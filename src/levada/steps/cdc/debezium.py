@@ -51,6 +51,9 @@ def read(messages: pa.Array, flattened: bool, is_wanted: Callable[[str], bool]) 
         return first(pa.int64(), record.number(f"__source_{name}"), own, record.number(f"__{name}"))
 
     position = first(pa.int64(), number("lsn"), binlog_position(text("file"), number("pos")))
+    if position.null_count > record.values.null_count:  # PostgreSQL's incremental snapshots give it only here
+        last = pc.extract_regex(text("sequence"), r'"(?P<lsn>[0-9]{1,18})"\]$').flatten()[0]
+        position = pc.coalesce(position, last.cast(pa.int64()))
     # A snapshot's rows have the position of the first change that follows them. Old versions mark them by time 0.
     milliseconds = number("ts_ms")
     in_snapshot = pc.or_kleene(pc.equal(op, changes.READ), pc.equal(milliseconds, 0)).fill_null(False)

@@ -50,7 +50,11 @@ class Record:
             values = values if values.type == JSON else json.as_json(to_text(values))
             values = blank(values, where(pc.match_substring_regex(values.storage, r"^\s*null\s*$")))
             self.fields, self.broken = json.objects(values)
-        self.values = values
+        self.values, spellings = values, dict[str, str]()
+        for name, own in list(self.fields.items()):  # a column that was renamed in case only is still one column
+            same = spellings.setdefault(name.lower(), name)
+            if same != name and not pc.and_(own.is_valid(), self.fields[same].is_valid()).true_count:
+                self.fields[same] = pick(own.is_valid(), self.fields.pop(name), self.fields[same])
 
     def __getitem__(self, name: str) -> pa.Array:
         found = name if name in self.fields else find(self.fields, name)

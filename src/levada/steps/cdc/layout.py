@@ -22,7 +22,7 @@ from levada.types.names import TEXT
 
 _SAMPLES = 20
 _WIDEST = 120  # the pattern for more columns outgrows the fast kind of matching
-_SOURCE = dict.fromkeys(("file", "db", "schema", "table"), "VARCHAR")
+_SOURCE = dict.fromkeys(("file", "sequence", "db", "schema", "table"), "VARCHAR")
 _SOURCE |= dict.fromkeys(("lsn", "pos", "row", "ts_ms"), "BIGINT")
 
 STRING = r'"(?:[^"\\]|\\.)*"'

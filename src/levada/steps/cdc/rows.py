@@ -56,15 +56,15 @@ def open_messages(step: "Cdc", scope: Scope, chunk: pa.Table) -> pa.Table:
     after = Record(only(creates, events.after))
     key = _key(step, scope, events, after)
     before = Record(only(pc.or_(deletes, updates) if key else deletes, events.before))
-    names = [name for name in after.fields | before.fields if not _is_not_data(step, events, name)]
+    names = [*after.fields, *(name for name in before.fields if not find(after.fields, name))]
+    names = [name for name in names if not _is_not_data(step, events, name)]
 
     problem = _noted(pa.nulls(len(op), TEXT), where(op.is_null()), step.not_an_event)
     rowless = pc.or_(pc.and_(creates, after.values.is_null()), pc.and_(deletes, before.values.is_null()))
     problem = _noted(
         problem, either(where(rowless), after.broken, before.broken), "the event holds no row, or a broken one"
     )
-    absent = pa.nulls(len(op))
-    values = [pick(where(deletes), before.fields.get(n, absent), after.fields.get(n, absent)) for n in names]
+    values = [pick(where(deletes), before[name], after[name]) for name in names]
     ours = {
         changes.OP: op,
         changes.POSITION: events.position,
@@ -218,9 +218,9 @@ def _decoded(step: "Cdc", scope: Scope, rows: pa.Table, schemas: pa.Array) -> pa
         for name in (name for name in part.column_names if name not in OURS):
             values, lost, more = whole(part[name]), None, None
             kind = declared[found] if (found := find(declared, name)) else None
-            if name in fields:
-                values, lost = logical.by_schema(values, fields[name], kind and kind.arrow)
-            if kind and not (name in fields and pa.types.is_decimal(kind.arrow)):
+            if field := fields.get(name) or fields.get(find(fields, name) or ""):
+                values, lost = logical.by_schema(values, field, kind and kind.arrow)
+            if kind and not (field and pa.types.is_decimal(kind.arrow)):
                 values, more = logical.as_declared(name, values, kind, step.is_base64(kind.arrow))
             if (lost := either(lost, more)) is not None:
                 lost = where(pc.and_(lost, pc.not_equal(whole(part[changes.OP]), changes.DELETE)))
