@@ -101,6 +101,19 @@ def test_personal_data_is_in_no_file(project, api, auth, requests):
     assert not any(b"@example.com" in content or b"t0ken" in content for content in written)
 
 
+def test_a_sealed_answer_that_was_changed_is_asked_for_again(project, api):
+    hide = {"anonymize": {"columns": {"q": "sha256"}}}
+    project.pipeline(ask(), hide, resources=api.resources(cache="1d", auth=SECRET))
+    drop(project, "a", "ann")
+    project.run()
+    with closing(sqlite3.connect(next(project.root.rglob("*.sqlite")), isolation_level=None)) as database:
+        ((sealed,),) = database.execute("select answer from answers")
+        database.execute("update answers set answer = ?", [sealed[:-3] + bytes([sealed[-3] ^ 1]) + sealed[-2:]])
+    drop(project, "b", "ann", "ann")
+    project.run()
+    assert project.column("response") == ['{"echo": "ann"}'] * 3 and len(api.asked) == 2
+
+
 def test_a_later_format_and_a_damaged_file_are_refused(project, api):
     drop(project, "a", "a")
     project.pipeline(ask(), resources=api.resources(cache="1d")).run()

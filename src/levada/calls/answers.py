@@ -5,8 +5,6 @@ batch, and are deleted when the run ends well.
 """
 
 import hashlib
-import hmac
-import os
 import shutil
 import sqlite3
 import threading
@@ -62,15 +60,19 @@ class Answers:
             path = storage.named(folder, f"{number}-{service.name}.sqlite")
             if not job.resources.dry:
                 job.resources.shared(folder, lambda: _until_success(folder))
-        secret = service.credential().encode() if private and path else None
+        secret = service.credential() if private and path else ""
         lifetime = service.cache or _UNCOMMITTED_FOR
         return job.resources.shared(
             (cls, service.name, number, private), lambda: closing(cls(path, lifetime, secret, job.resources.dry))
         )
 
-    def __init__(self, path: Path | None, lifetime: float, secret: bytes | None = None, dry: bool = False) -> None:
+    def __init__(self, path: Path | None, lifetime: float, secret: str = "", dry: bool = False) -> None:
         """Without a path they are in a file with no name, which vanishes with the process."""
-        self._path, self._lifetime, self._secret = path, lifetime, secret
+        self._path, self._lifetime, self._seal = path, lifetime, None
+        if secret:
+            from levada.calls.seal import Seal
+
+            self._seal = Seal(secret)
         self._oldest, self._lock = time.time() - lifetime, threading.RLock()
         self._unwritten = deque[tuple[bytes, bytes]]()
         self._timer: threading.Timer | None = None
@@ -89,22 +91,19 @@ class Answers:
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         """Those that are stored and fresh."""
         self.flush()
-        asked = {self._disguise(key): key for key in keys} if self._secret else {}
+        asked = {self._seal.name(key): key for key in keys} if self._seal else {}
         wanted, found = list(asked or keys), dict[bytes, bytes]()
         for start in range(0, len(wanted), _AT_ONCE):
             some = wanted[start : start + _AT_ONCE]
             statement = f"select key, answer from answers where stored > ? and key in ({','.join('?' * len(some))})"
             with self._turn():
                 found.update(self._database.execute(statement, [self._oldest, *some]))
-        if self._secret:
-            return {asked[name]: self._cipher(asked[name], sealed[:16], sealed[16:]) for name, sealed in found.items()}
-        return found
+        return dict(self._seal.open({asked[name]: found[name] for name in found})) if self._seal else found
 
     def put(self, answers: Sequence[tuple[bytes, bytes]]) -> None:
         """They outlive a kill once this returns."""
-        if self._secret:
-            salted = ((key, os.urandom(16), answer) for key, answer in answers)
-            answers = [(self._disguise(key), salt + self._cipher(key, salt, answer)) for key, salt, answer in salted]
+        if seal := self._seal:
+            answers = [(seal.name(key), seal.close(key, answer)) for key, answer in answers]
         now = time.time()
         for start in range(0, len(answers), _AT_ONCE):
             some = answers[start : start + _AT_ONCE]
@@ -156,14 +155,6 @@ class Answers:
         except sqlite3.Error as error:
             place = self._path or "a temporary file"
             raise Failure(f"cannot keep answers in {place}: {error}. If it is damaged, delete it") from error
-
-    def _disguise(self, key: bytes) -> bytes:
-        return hmac.digest(self._secret or b"", b"name" + key, "sha256")[:16]
-
-    def _cipher(self, key: bytes, salt: bytes, content: bytes) -> bytes:
-        """Seals and unseals. That takes the request and the credential, with which one could ask the service."""
-        stream = hashlib.shake_256(hmac.digest(self._secret or b"", b"seal" + key + salt, "sha256"))
-        return (int.from_bytes(content) ^ int.from_bytes(stream.digest(len(content)))).to_bytes(len(content))
 
 
 @contextmanager
