@@ -137,6 +137,34 @@ def test_batches_pair_by_key(api):
     assert reasons(result) == ["several different answers match the row"]
 
 
+BATCHED = ask(method="POST", query={}, body="{{ rows | map(attribute='q') | list }}")
+
+
+@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("bad", [{7}, {0, 49, 50, 119}, set(range(0, 120, 3))])
+def test_a_refused_batch_loses_only_the_rows_at_fault(api, status, bad):
+    api.answer = lambda asked: Says(status) if bad & set(asked.json) else asked.json
+    if status == 500 and len(bad) > 1:
+        bad = {min(bad), 49}  # more would look like an outage
+    result = api.process(list(range(120)), BATCHED, batch_size=50)
+    good = [n for n in range(120) if n not in bad]
+    assert answers(result) == result.output["q"].to_pylist() == good
+    assert sorted(n for asked in api.asked if not bad & set(asked.json) for n in asked.json) == good
+
+
+@pytest.mark.parametrize(("tries", "requests"), [(5, 20 + 60), (1, 20)])
+def test_an_api_that_refuses_everything_is_not_asked_row_by_row(api, tries, requests):
+    api.answer = lambda asked: Says(404)
+    assert api.process(list(range(1000)), BATCHED, batch_size=50, retry={"max_tries": tries}).summary.rejected == 1000
+    assert len(api.asked) == requests
+
+
+def test_a_batch_too_long_for_an_address_is_sent_in_parts(api):
+    api.answer = lambda asked: [len(value) for _, value in asked.pairs]
+    step = ask(query={"q": "{{ rows | map(attribute='q') | list }}"})
+    assert answers(api.process([letter * 20_000 for letter in "abcd"], step, batch_size=4)) == [20_000] * 4
+
+
 def test_resources_are_checked_with_everything_else(project):
     project.write(
         "pipeline.yaml",

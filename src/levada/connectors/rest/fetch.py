@@ -24,8 +24,9 @@ from levada.kit.rows import Chunks
 
 Answer = bytes | Refused
 """JSON, or no bytes for `empty`."""
+_Results = Future[list[list[Answer] | Refused]]
 
-_CHUNKS_AHEAD, _MOST_REDIRECTS = 2, 10
+_CHUNKS_AHEAD, _MOST_REDIRECTS, _FUTILE_HALVINGS = 2, 10, 30
 
 
 class Pairing(NamedTuple):
@@ -51,7 +52,7 @@ class _Chunk:
     asked: set[bytes] = field(default_factory=set)
     borrowed: set[bytes] = field(default_factory=set)
     """What an earlier chunk is asking."""
-    results: Future[list[list[Answer] | Refused]] = field(default_factory=Future)
+    results: _Results = field(default_factory=Future)
 
 
 class Fetcher:
@@ -69,7 +70,7 @@ class Fetcher:
         self._context = digest(f"{api.identity()} {taking}").hex()
         self._window = deque[_Chunk]()
         self._refused: dict[bytes, Refused] = {}
-        self._done = 0
+        self._done = self._reused = self._halvings = 0
 
     def run(self, chunks: Chunks) -> Iterator[tuple[pa.Table, list[Answer]]]:
         """Later chunks are being fetched while the caller works on this one."""
@@ -94,12 +95,13 @@ class Fetcher:
             usage.hits += 1
         chunk.borrowed = {key for earlier in self._window for key in earlier.asked.intersection(wanted)}
         chunk.known = self._stored([key for key in wanted if key not in chunk.borrowed])
+        self._reused += len(chunk.known)
         chunk.known |= {key: self._refused[key] for key in wanted if key in self._refused}
         missing = [ask for key, ask in wanted.items() if key not in chunk.known and key not in chunk.borrowed]
         usage.hits, usage.misses = usage.hits - len(missing), usage.misses + len(missing)
         chunk.asked = {ask.keys[0] for ask in missing}
-        chunk.asks = missing if self._api.batch_size == 1 else list(self._batched(missing, chunk))
-        chunk.results = self._line.submit(self._attempt, chunk.asks)
+        chunk.asks = missing if self._api.batch_size == 1 else self._batched(missing)
+        chunk.results = self._submit(chunk.asks)
         return chunk
 
     def _stored(self, keys: list[bytes]) -> dict[bytes, Answer]:
@@ -113,31 +115,58 @@ class Fetcher:
             if status in ("ok", "empty")
         }
 
-    def _batched(self, singles: list[_Ask], chunk: _Chunk) -> Iterator[_Ask]:
-        for start in range(0, len(singles), self._api.batch_size):
-            some = singles[start : start + self._api.batch_size]
-            keys, rows = [ask.keys[0] for ask in some], [ask.rows[0] for ask in some]
-            try:
-                yield _Ask(self._build(rows), keys, rows)
-            except Refused as refusal:
-                chunk.known |= dict.fromkeys(keys, refusal)
+    def _batched(self, singles: list[_Ask]) -> list[_Ask]:
+        keys, rows, size = [ask.keys[0] for ask in singles], [ask.rows[0] for ask in singles], self._api.batch_size
+        return [
+            ask for at in range(0, len(keys), size) for ask in self._asks(keys[at : at + size], rows[at : at + size])
+        ]
+
+    def _asks(self, keys: list[bytes], rows: list[Row]) -> list[_Ask]:
+        """One, unless the rows do not fit in one request. Each is known to fit by itself."""
+        try:
+            return [_Ask(self._build(rows), keys, rows)]
+        except Refused:
+            return self._halves(keys, rows)
+
+    def _halves(self, keys: list[bytes], rows: list[Row]) -> list[_Ask]:
+        half = len(keys) // 2
+        return self._asks(keys[:half], rows[:half]) + self._asks(keys[half:], rows[half:])
 
     def _finish(self, chunk: _Chunk) -> tuple[pa.Table, list[Answer]]:
         known = chunk.known
-        for ask, result in zip(chunk.asks, self._wait(chunk), strict=True):
-            answers = [result] * len(ask.keys) if isinstance(result, Refused) else result
-            for key, answer in zip(ask.keys, answers, strict=True):
-                known[key] = answer
-                if isinstance(answer, Refused):
-                    self._refused[key] = answer
+        self._narrow(self._collect(chunk.asks, chunk.results, known), known)
+        self._refused |= {key: answer for key in chunk.asked if isinstance(answer := known[key], Refused)}
         for later in self._window:
             later.known |= {key: known[key] for key in later.borrowed & chunk.asked}
         return chunk.rows, [key if isinstance(key, Refused) else known.get(key, UNASKED) for key in chunk.keys]
 
-    def _wait(self, chunk: _Chunk) -> list[list[Answer] | Refused]:
-        while wait([chunk.results], timeout=0.25).not_done:
+    def _collect(self, asks: list[_Ask], results: _Results, known: dict[bytes, Answer]) -> list[_Ask]:
+        """Waits for the answers and notes them. Returns the requests about several rows that were refused."""
+        while wait([results], timeout=0.25).not_done:
             self._scope.job.emit(Progress(f"asking {self._api.name}", self._done, None))
-        return chunk.results.result()
+        refused = []
+        for ask, result in zip(asks, results.result(), strict=True):
+            if isinstance(result, Refused):
+                refused += [ask] if len(ask.keys) > 1 and result is not UNASKED else []
+                result = [result] * len(ask.keys)
+            known.update(zip(ask.keys, result, strict=True))
+        return refused
+
+    def _narrow(self, refused: list[_Ask], known: dict[bytes, Answer]) -> None:
+        """Halves refused requests until only the rows at fault are left.
+
+        While nothing has been answered the pipeline itself may be at fault, so only a few are tried, one by one.
+        """
+        while refused and self._api.retry.max_tries > 1:
+            if not (works := self._done or self._reused) and self._halvings >= _FUTILE_HALVINGS:
+                return
+            some, refused = (refused, []) if works else (refused[-1:], refused[:-1])
+            halves = [half for ask in some for half in self._halves(ask.keys, ask.rows)]
+            self._halvings += 1
+            refused += self._collect(halves, self._submit(halves), known)
+
+    def _submit(self, asks: list[_Ask]) -> _Results:
+        return self._line.submit(self._attempt, asks)
 
     async def _attempt(self, ask: _Ask) -> list[Answer]:
         reply = await self._client.send(ask.request, ask.redirects > 0)
@@ -150,13 +179,16 @@ class Fetcher:
         if status not in ("ok", "empty"):
             raise self._fault(status, reply)
         if status == "ok" and reply.body and not reply.is_json:
-            raise Refused("the answer is not JSON", reply.excerpt)
+            return [Refused("the answer is not JSON", reply.excerpt)] * len(ask.keys)
         self._done += len(ask.keys)
         body = reply.body if status == "ok" else b""
         if not self._pairing:
             self._store.add(ask.keys[0], b"%03d%s" % (reply.status, reply.body if reply.is_json else b""))
             return [body]
-        answers = pair(body, ask.rows, *self._pairing) if body else [b""] * len(ask.keys)
+        try:
+            answers = pair(body, ask.rows, *self._pairing) if body else [b""] * len(ask.keys)
+        except Refused as refusal:  # it has been paid for, and smaller requests would fare no better
+            return [refusal.with_traceback(None)] * len(ask.keys)
         for key, answer in zip(ask.keys, answers, strict=True):
             if isinstance(answer, bytes):
                 self._store.add(key, answer)
