@@ -307,3 +307,17 @@ def test_mistakes_name_their_line(project, old, new, line, message):
 
 def test_dashes_within_a_text_are_no_remark(project):
     assert levada.load(configure(project, path="in -- box").root / FILE).spec.name == "people"
+
+
+def test_a_log_may_begin_with_a_truncate(project):
+    arrive(configure(project), event("t", 2))
+    arrive(project, event("c", 1, 1, name="Ana"), event("c", 3, 2, name="Bo"))
+    assert project.rows() == [{"id": 2, "name": digest("Bo")}]
+
+
+def test_a_time_in_unknown_units_stops_the_first_stage_until_its_rule_names_them(project):
+    configure(project, rules=[rule("born", "start_of_year", "timestamp")])
+    project.write("inbox/a.json", ndjson(event("c", 1, 1, born=500_000_000_000)))
+    assert "timestamp_ms" in project.failure(file=FILE)
+    configure(project, rules=[rule("born", "start_of_year", "timestamp_ms")]).run(FILE)
+    assert project.column("born")[0].isoformat().startswith("1985-01-01T00:00")

@@ -177,10 +177,9 @@ def _formatter(file: Curation, events: Json) -> Json:
     stage, steps = file.event_formatter, list[Json]()
     if file.is_log:
         options = {"format": "debezium", "key": file.snapshot.config.identifiers, **stage.cdc}
-        # Without a schema beside the event a date is a count of days, and only its rule says that it is one.
-        dates = {
-            rule.column: "date" for rule in file.rules if str(rule.type).lower() == "date" and "." not in rule.column
-        }
+        # Without a schema beside the event a date or a time is a count, and only its rule says that it is one.
+        kinds = {rule.column: str(rule.type).lower() for rule in file.rules if "." not in rule.column}
+        dates = {name: kind for name, kind in kinds.items() if re.fullmatch("date|timestamp(_[mun]s)?", kind)}
         if dates and isinstance(columns := options.get("columns", {}), dict):
             options["columns"] = {name: kind for name, kind in dates.items() if not find(columns, name)} | columns
         steps.append({"cdc": options})

@@ -86,7 +86,7 @@ class Cdc(Step):
             tables |= dict.fromkeys(names)
         table = self._check_tables(list(tables), note.get("table") if scope.batch.incremental else None, scope)
         scope.remember({"types": columns.settle(), "table": table})
-        yield from columns.chunks()
+        yield from (changes.with_columns(rows, self.key) for rows in columns.chunks())  # truncates bring no column
 
     def wants(self, table: str) -> bool:
         name = f".{table.lower()}"
@@ -104,7 +104,7 @@ class Cdc(Step):
     @property
     def not_an_event(self) -> str:
         if self.format == "flat":
-            return "the operation is unknown (see `operations`), or the position is no `bigint` (see the sink's `order_by`)"
+            return "the operation is unknown (see `operations`), or the position is no `bigint` (see `order_by`)"
         return f"the record is broken, or is no {self.format.capitalize()} event; check `format`"
 
     @property
