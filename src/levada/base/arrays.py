@@ -37,6 +37,11 @@ def matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"^(?:{pattern})$")
 
 
+def content(text: pa.Array) -> bytes:
+    """The bytes of all the values together, and perhaps some more. One scan of them can rule out a whole chunk."""
+    return bytes(text.buffers()[2] or b"")
+
+
 def patch(values: pa.Array, mask: Mask, source: pa.Array, make: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Replaces the masked values by what `make` gives for those of `source`, called once per distinct value."""
     if mask is None:

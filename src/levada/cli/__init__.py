@@ -97,6 +97,7 @@ def main() -> NoReturn:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # most objects here are modules and classes, which never become garbage
     code = call()
+    gc.freeze()  # spares the last collection, over all that was imported
     with suppress(BrokenPipeError):
         sys.stdout.flush()
         sys.exit(code)

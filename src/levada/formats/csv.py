@@ -83,9 +83,9 @@ def _piece(block: Block, layout: Layout, options: ReaderOptions, counts_lines: b
         csv.ReadOptions(column_names=layout.names, use_threads=False, block_size=2 * LONGEST_RECORD),
         csv.ParseOptions(
             delimiter=layout.delimiter,
-            quote_char=options.quote or False,
+            quote_char=block.quoted and options.quote,
             escape_char=options.escape or False,
-            newlines_in_values=True,
+            newlines_in_values=block.quoted or bool(options.escape),
             ignore_empty_lines=False,
             invalid_row_handler=lambda row: odd.append(row) or "skip",  # type: ignore[func-returns-value]
         ),

@@ -1,6 +1,8 @@
 """One file on its way in: its bytes, a fingerprint of its content, and the pieces that a format makes of it."""
 
+import io
 import lzma
+import os
 import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -124,10 +126,17 @@ class Input:
         with self.open() as stream:
             if self.options.encoding != "utf-8":
                 stream = pa.transcoding_input_stream(pa.input_stream(stream), self.options.encoding, "utf-8")
+            is_plain = isinstance(stream, io.BufferedReader)
             # Asking for a whole block costs a large allocation, which adds up over many small files.
-            size = BLOCK if codec_of(self.path.name) else min(BLOCK, 4 * self.path.stat().st_size + 4096)
-            yield stream.read(size).removeprefix(b"\xef\xbb\xbf")
-            yield from iter(lambda: stream.read(size), b"")
+            size = min(BLOCK, os.fstat(stream.fileno()).st_size + 4096) if is_plain else BLOCK
+
+            def read() -> bytes:
+                """Up to a line's end where that is easy to find, which spares the parser a copy."""
+                further = os.pread(stream.fileno(), 1024, stream.tell() + size).find(b"\n") + 1 if is_plain else 0
+                return stream.read(size + further)
+
+            yield read().removeprefix(b"\xef\xbb\xbf")
+            yield from iter(read, b"")
 
     @contextmanager
     def seekable(self) -> Iterator[pa.NativeFile]:

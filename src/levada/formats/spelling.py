@@ -1,6 +1,5 @@
 """Settles, file by file, what `1,234` and `01/02/2026` mean. Only the file's own values count as evidence."""
 
-import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from levada.base.arrays import Mask, matches, where
+from levada.base.arrays import Mask, content, matches, where
 from levada.base.errors import Unreadable
 from levada.kit.rows import numbers_of, parts_of
 from levada.types import moments, numbers
@@ -107,15 +106,14 @@ class Spelling:
         is_plain = self._stated != _SECOND and set(self._delimiters.values()) <= {",", None}
         if question is DECIMAL and is_plain and not self._has(column, b","):
             return None
-        if question is ORDER and where(pc.match_substring_regex(text, r"^\s*[0-9][0-9]?[-/.]")) is None:
+        if question is ORDER and not pc.ascii_is_decimal(pc.utf8_slice_codeunits(text, 0, 4)).false_count:
             return None
         return where(question.doubtful(text))
 
     def _has(self, column: str, character: bytes) -> bool:
         with self._lock:
             if (column, character) not in self._found:
-                contents = (text.buffers()[2] for text, _ in self._values(column))
-                self._found[column, character] = any(c and re.search(re.escape(character), c) for c in contents)
+                self._found[column, character] = any(character in content(text) for text, _ in self._values(column))
             return self._found[column, character]
 
     def _answer(self, column: str, question: Question, part: int, has_point: int) -> int | None:

@@ -1,10 +1,8 @@
 import re
-from bisect import bisect_left
-from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from pydantic import Field
 
 from levada.base import sql
@@ -13,6 +11,7 @@ from levada.base.threads import in_parallel
 from levada.kit.batch import Scope
 from levada.kit.components import Step
 from levada.kit.fields import Duration, Names
+from levada.kit.repeats import may_repeat
 from levada.kit.rows import Chunks, Errors, Spool
 
 _PLACE = "_levada_place"
@@ -41,16 +40,10 @@ class Dedupe(Step):
         spool = Spool(scope.batch.scratch, in_parallel(lambda rows: self._with_keys(rows, scope), chunks))
         if not spool.sizes:
             return
-        places = self._duplicates(spool, scope)
-
-        def separate(chunk: pa.Table) -> pa.Table:
-            rows, own = chunk.drop_columns(_PLACE), chunk[_PLACE]
-            if not len(own):
-                return rows
-            low, high = (bisect_left(places, n, key=lambda p: p.as_py()) for n in (own[0].as_py(), own[-1].as_py() + 1))
-            return scope.set_aside(rows, where(pc.is_in(own, places[low:high])))
-
-        yield from in_parallel(separate, _placed(spool.drain()))
+        goes = np.zeros(sum(spool.sizes), bool)
+        goes[self._duplicates(spool, scope).to_numpy()] = True
+        masks = (where(pa.array(part)) for part in np.split(goes, np.cumsum(spool.sizes)[:-1]))
+        yield from in_parallel(lambda pair: scope.set_aside(*pair), zip(spool.drain(), masks, strict=True))
 
     def _with_keys(self, rows: pa.Table, scope: Scope) -> pa.Table:
         for name in self.key:
@@ -59,7 +52,7 @@ class Dedupe(Step):
         return rows
 
     def _duplicates(self, spool: Spool, scope: Scope) -> pa.Array:
-        """The places in the spool of the rows that go, in order."""
+        """The places in the spool of the rows that go."""
         names = spool.schema.names
         keys = list(dict.fromkeys(require(names, name) for name in self.key))
         order = [self._ordering(term, names) for term in self.order_by]
@@ -67,20 +60,24 @@ class Dedupe(Step):
         key = ", ".join(map(sql.name, keys))
         terms = [f"{sql.name(name)} {'desc' if falls else 'asc'} nulls last" for name, falls in order]
         ranking = ", ".join([*terms, f"{_PLACE} {'desc' if self.keep == 'last' else 'asc'}"])
-        # Few keys repeat, so only their rows are ranked.
-        statement = f"""
-            select {_PLACE} from batch
-            semi join (select {key} from batch group by all having count(*) > 1) using ({key})
-            qualify row_number() over (partition by {key} order by {ranking}) > 1"""
-        tables = {"batch": _scan(pa.schema(map(spool.schema.field, needed)), lambda: spool.read(needed))}
+        statement = (
+            f"select {_PLACE} from suspects qualify row_number() over (partition by {key} order by {ranking}) > 1"
+        )
+        test = may_repeat(spool, keys, scope.job.memory // 5)
+        suspects = Spool(
+            scope.batch.scratch, in_parallel(lambda rows: rows.filter(test(rows)), _placed(spool.read(needed)))
+        )
+        tables = {"suspects": sql.Scan(suspects.schema, suspects.read)}
         if scope.held_by_sink and (held := scope.held_by_sink(spool, keys, self.within)):
-            tables |= {"arriving": _scan(held.schema, held.arriving), "stored": sql.Scan(held.schema, held.stored)}
+            placed = held.schema.append(pa.field(_PLACE, pa.int64()))
+            tables["arriving"] = sql.Scan(placed, lambda: _placed(held.arriving()))
+            tables["stored"] = sql.Scan(held.schema, held.stored)
             key = ", ".join(map(sql.name, held.schema.names))
             # The inner join comes first, so that memory follows the size of the batch and not of the table.
             statement += f"""
-                union select {_PLACE} from arriving
+                union all select {_PLACE} from arriving
                 semi join (from stored semi join arriving using ({key})) using ({key})"""
-        return sql.query(f"from ({statement}) order by 1", **tables)[0].combine_chunks()
+        return sql.query(statement, **tables)[0]
 
     def _ordering(self, term: str, names: list[str]) -> tuple[str, bool]:
         """A column, and whether the row that stays has its highest value."""
@@ -98,7 +95,3 @@ def _placed(chunks: Chunks) -> Chunks:
     start = 0
     for rows in chunks:
         yield rows.append_column(_PLACE, pa.arange(start, start := start + rows.num_rows))
-
-
-def _scan(schema: pa.Schema, chunks: Callable[[], Chunks]) -> sql.Scan:
-    return sql.Scan(schema.append(pa.field(_PLACE, pa.int64())), lambda: _placed(chunks()))

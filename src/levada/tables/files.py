@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from levada.base.arrays import where, whole
+from levada.base.arrays import content, where, whole
 from levada.base.threads import in_parallel
 from levada.kit.rows import Errors
 from levada.types.convert import to_text
@@ -126,6 +126,7 @@ def write_file(folder: Path, stem: str, rows: pa.Table, columns: Sequence[str], 
         runs, rows = pc.run_end_encode(whole(rows[WRITTEN])), rows.drop_columns(WRITTEN)
         written = pc.max(runs.values).as_py()
     options = {"use_dictionary": _repetitive(rows), "store_schema": False, "metadata_collector": footers}
+    options["compression"] = _codecs(rows)
     with pa.OSFile(bytes(path), "wb") as file, pq.ParquetWriter(file, rows.schema, **options) as writer:
         writer.write_table(rows)
         if runs is not None:
@@ -144,6 +145,18 @@ def _repetitive(rows: pa.Table) -> list[str] | bool:
     if sample.num_rows < 2048 or any(pa.types.is_nested(kind) for kind in rows.schema.types):
         return True
     return [name for name in sample.column_names if pc.count_distinct(sample[name]).as_py() < 1500]
+
+
+def _codecs(rows: pa.Table) -> dict[str, str] | str:
+    """No compression for text that would not shrink, such as hashes: trying takes longer than all else in a write."""
+    if rows.num_rows < 2048 or any(pa.types.is_nested(kind) for kind in rows.schema.types):
+        return "snappy"
+
+    def shrinks(values: pa.ChunkedArray) -> bool:
+        sample = content(pa.concat_arrays(values[:256].chunks)) if values.type == pa.string() else b""
+        return len(sample) < 4096 or len(pa.compress(sample, "snappy")) < 0.9 * len(sample)
+
+    return {name: "snappy" if shrinks(rows[name]) else "none" for name in rows.column_names}
 
 
 def _stats(footer: pq.FileMetaData, schema: pa.Schema) -> str:

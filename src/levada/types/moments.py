@@ -39,6 +39,9 @@ def parse_moments(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Arr
         against = matches(text, {True: MONTH_FIRST, False: DAY_FIRST, None: ""}[reading.day_first])
         rest = blank(text, where(pc.or_(stated.is_valid(), against)))
         return pc.coalesce(stated, parse_moments(rest, kind, reading._replace(date_format=())))
+    with suppress(pa.ArrowInvalid):  # Arrow takes only ISO 8601, but also its forms without seconds or minutes
+        if is_.is_date(kind) or (pc.min(pc.binary_length(text)).as_py() or 0) >= len("2026-03-14 10:00:00"):
+            return text.cast(kind)
     zone = f"(?:Z|{_OFFSET})" if is_.is_timestamp(kind) and kind.tz else ""
     others = where(pc.invert(matches(text, _ISO_DAY if is_.is_date(kind) else _ISO_DAY + _ISO_TIME + zone)))
     values = None

@@ -1,5 +1,6 @@
 """Numbers from text, in the spellings people use. A value that the type cannot hold exactly becomes null."""
 
+from contextlib import suppress
 from decimal import Decimal, localcontext
 from functools import partial
 
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from levada.base.arrays import blank, matches, patch, where
+from levada.base.arrays import blank, content, matches, patch, where
 from levada.types.reading import Reading
 
 _GAP = "[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}]"
@@ -38,12 +39,27 @@ DOUBTFUL = rf"{NOT_FINITE}|\s*(?:[0-9]+(?: [0-9]+)+|{_ADDRESS})\s*"
 
 
 def parse_numbers(text: pa.Array, kind: pa.DataType, reading: Reading) -> pa.Array:
+    with suppress(pa.ArrowInvalid):
+        if reading.decimal != "," and _all_plain(text, kind):
+            return text.cast(kind)
     plain = _surely_fit(text, kind)
     if reading.decimal == ",":
         plain = pc.and_not(plain, pc.match_substring(text, "."))
     others = where(pc.invert(plain))
     values = blank(text, others).cast(kind)
     return patch(values, others, text, lambda rest: _exactly(respell(rest, reading), kind, reading))
+
+
+def _all_plain(text: pa.Array, kind: pa.DataType) -> bool:
+    """Whether Arrow's own parser is right for every value that it takes. This is far quicker than a pattern."""
+    if kind not in (pa.int64(), pa.float64()) or content(text).translate(None, b"0123456789-."):
+        return False
+    if kind == pa.float64() and (
+        (pc.max(pc.binary_length(text)).as_py() or 0) > 15 or pc.ends_with(text, ".").true_count
+    ):
+        return False
+    zeros = text.filter(pc.or_(pc.starts_with(text, "0"), pc.starts_with(text, "-0")))
+    return not len(zeros) or not matches(zeros, r"-?0(?:\..*)?").false_count
 
 
 def _surely_fit(text: pa.Array, kind: pa.DataType) -> pa.Array:
