@@ -1,4 +1,5 @@
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -40,6 +41,72 @@ def test_a_killed_process_keeps_its_answers(project, api):
         api.answer = lambda asked: asked.q == "999" and asked.number == 1 and (time.sleep(1), process.kill())
     assert project.run().written == 51
     assert len(api.asked) == 52
+
+
+@pytest.mark.parametrize("cache", [None, "1d"])
+def test_a_fresh_container_finds_the_answers_with_the_table(project, api, cache):
+    project.pipeline(ask(), resources=api.resources(cache=cache))
+    drop(project, "a", "a", "b")
+    project.kill("staged")
+    shutil.rmtree(project.root / ".levada", ignore_errors=True)
+    assert project.run().written == len(api.asked) == 2
+    assert not list((project.root / "out").rglob("*.sqlite*"))
+
+
+def test_the_cache_outlives_the_table(project, api):
+    drop(project, "a", "a")
+    project.pipeline(ask(), resources=api.resources(cache="1d")).run()
+    shutil.rmtree(project.root / "out")
+    assert project.run().written == len(api.asked) == 1
+
+
+def staged(project, api, **options):
+    stages = [
+        {"name": name, "source": {"files": "inbox"}, "steps": [ask(path=name)], "sink": {"delta": whole}}
+        for name in ("one", "two")
+        for whole in [{"path": name, "mode": "overwrite"}]
+    ]
+    project.write("pipeline.yaml", json.dumps({"resources": api.resources(**options), "stages": stages}))
+    drop(project, "a", "a")
+
+
+def test_a_stage_keeps_its_answers_until_the_later_ones_succeed(project, api):
+    staged(project, api)
+    api.answer = lambda asked: Says(403) if asked.path == "/two" and asked.number == 1 else 1
+    project.failure()
+    project.run()
+    assert [asked.path for asked in api.asked] == ["/one", "/two", "/two"]
+    assert not list(project.root.rglob("*.sqlite*"))
+
+
+def test_stages_share_the_rate(project, api):
+    staged(project, api, rate_limit="1/s")
+    began = time.monotonic()
+    project.run()
+    assert api.asked[1].time - began >= 1
+
+
+@pytest.mark.parametrize(("says", "rows"), [(429, 1), (503, 2), (500, 3)])
+def test_rows_that_look_like_an_outage_are_rejected_when_they_fail_again(project, api, says, rows):
+    api.answer = lambda asked: Says(says)
+    project.pipeline(ask(), resources=api.resources())
+    drop(project, "a", *range(rows))
+    assert "seems to be down" in project.failure()
+    assert project.run().rejected == rows
+
+
+def test_a_lasting_outage_fails_every_run(project, api):
+    api.answer = lambda asked: Says(503)
+    project.pipeline(ask(), resources=api.resources())
+    drop(project, "a", *range(200))
+    assert all("seems to be down" in project.failure() for _ in range(3))
+
+
+def test_bad_rows_do_not_block_a_full_load_whose_other_rows_are_cached(project, api):
+    api.answer = lambda asked: Says(500) if int(asked.q) < 12 else time.sleep(0.1)
+    project.pipeline(ask(), delta={"mode": "overwrite"}, resources=api.resources(cache="1d", retry={"max_tries": 2}))
+    drop(project, "a", *range(14))
+    assert [project.run().rejected for _ in range(3)] == [12] * 3
 
 
 def test_nothing_is_sent_once_a_later_step_has_failed(project, api):

@@ -1,7 +1,7 @@
 """Answers on disk, so that none is paid for twice. A request is stored only as a digest.
 
-With `cache`, all pipelines with the same state folder share them until they expire. Without, they belong to one
-batch, and are deleted when the run ends well.
+With `cache`, all pipelines with the same state folder share them until they expire. A pipeline's own are with the rest
+of its state, and are deleted when a run ends well.
 """
 
 import hashlib
@@ -19,10 +19,10 @@ from levada.base import storage
 from levada.base.errors import Failure
 from levada.calls.policy import Service
 from levada.kit.batch import Scope
-from levada.kit.job import Job
+from levada.kit.job import UNFINISHED, Job
 
 FORMAT = 1
-_UNCOMMITTED_FOR = 7 * 86400  # a batch that is taken up later than this asks again
+_UNFINISHED_FOR = 7 * 86400  # a run that is taken up later than this asks again
 _AT_ONCE, _LINGER = 500, 0.1
 _SETUP = f"""
     pragma journal_mode = wal; pragma synchronous = normal;
@@ -36,9 +36,10 @@ def digest(request: str) -> bytes:
     return hashlib.blake2b(request.encode(errors="surrogatepass"), digest_size=16).digest()
 
 
-def discard_answers(job: Job, services: Iterable[str]) -> None:
-    """All that the pipeline may have stored. Nothing tells whose request an answer was for."""
-    shutil.rmtree(storage.named(job.state / "answers" / "uncommitted", job.name), ignore_errors=True)
+def discard_answers(job: Job, services: Iterable[str], homes: Iterable[Path]) -> None:
+    """All that the pipelines may have stored. Nothing tells whose request an answer was for."""
+    for home in homes:
+        shutil.rmtree(home / UNFINISHED, ignore_errors=True)
     for name, suffix in product(services, ("-wal", "-shm", "")):
         storage.named(job.state / "answers" / "cache", f"{name}.sqlite{suffix}").unlink(missing_ok=True)
 
@@ -48,22 +49,29 @@ class Answers:
 
     @classmethod
     def of(cls, scope: Scope, service: Service) -> "Answers":
-        job, number, private = scope.job, scope.batch.number, scope.private
-        folder, path = job.state / "answers", None
-        if private and not service.credential():
-            if service.cache:
-                job.notice(f"`{scope.name}` caches nothing: it sees personal data, and has no secret to seal that with")
-        elif service.cache:
-            path = storage.named(folder / "cache", f"{service.name}.sqlite")
-        elif number:
-            folder = storage.named(folder / "uncommitted", job.name)
-            path = storage.named(folder, f"{number}-{service.name}.sqlite")
-            if not job.resources.dry:
-                job.resources.shared(folder, lambda: _until_success(folder))
-        secret = service.credential() if private and path else ""
-        lifetime = service.cache or _UNCOMMITTED_FOR
-        return job.resources.shared(
-            (cls, service.name, number, private), lambda: closing(cls(path, lifetime, secret, job.resources.dry))
+        """The cache. It is not with the table, since it must outlive a table that is deleted to be loaded again."""
+        if scope.private and not service.credential():
+            scope.job.notice(
+                f"`{scope.name}` caches nothing: it sees personal data, and has no secret to seal that with"
+            )
+        return cls._in(scope.job.state / "answers" / "cache", service.cache or 0, scope, service)
+
+    @classmethod
+    def for_paid(cls, scope: Scope, service: Service) -> list["Answers"]:
+        """All the places for an answer that a run must not ask for again, even in a fresh container."""
+        job, stores = scope.job, [cls.of(scope, service)] if service.cache else []
+        if not stores or (job.home and not job.home.is_relative_to(job.state)):
+            lifetime = min(service.cache or _UNFINISHED_FOR, _UNFINISHED_FOR)
+            stores.append(cls._in(job.home and job.home / UNFINISHED, lifetime, scope, service))
+        return stores
+
+    @classmethod
+    def _in(cls, folder: Path | None, lifetime: float, scope: Scope, service: Service) -> "Answers":
+        resources, secret = scope.job.resources, service.credential() if scope.private else ""
+        path = storage.named(folder, f"{service.name}.sqlite") if folder and (secret or not scope.private) else None
+        return resources.shared(
+            (cls, service.name, path, scope.private),
+            lambda: closing(cls(path, lifetime if path else _UNFINISHED_FOR, secret if path else "", resources.dry)),
         )
 
     def __init__(self, path: Path | None, lifetime: float, secret: str = "", dry: bool = False) -> None:
@@ -155,9 +163,3 @@ class Answers:
         except sqlite3.Error as error:
             place = self._path or "a temporary file"
             raise Failure(f"cannot keep answers in {place}: {error}. If it is damaged, delete it") from error
-
-
-@contextmanager
-def _until_success(folder: Path) -> Iterator[None]:
-    yield
-    shutil.rmtree(folder, ignore_errors=True)

@@ -9,13 +9,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import lru_cache
 from time import monotonic
 from typing import Any, Literal, Self, TypeVar
 
 from levada.base.errors import Failure
 from levada.calls import loop
 from levada.calls.pace import Pace
-from levada.calls.policy import Service
+from levada.calls.policy import Rate, Service
 from levada.kit.job import Job
 
 A = TypeVar("A")
@@ -61,6 +62,7 @@ class _Order:
     requests: Sequence[Any]
     results: list[Any]
     left: int
+    failed_before: Callable[[Any], bool]
     begun: int = 0
     future: Future[list[Any]] = field(default_factory=Future)
 
@@ -75,6 +77,12 @@ class _Call:
     first_failed: float = 0
 
 
+@lru_cache
+def _pace(service: str, rate: str) -> Pace:
+    """A stated rate holds over all that the process runs: stages, the dates of a backfill, calls of `apply`."""
+    return Pace(Rate(rate))
+
+
 class Line:
     """Its state is touched only on the event loop."""
 
@@ -84,7 +92,8 @@ class Line:
 
     def __init__(self, job: Job, service: Service) -> None:
         self.usage, self._dry = job.resources.usage[service.name], job.resources.dry
-        self._service, self._pace = service, Pace(service.rate_limit)
+        self._service = service
+        self._pace = _pace(repr(service), str(service.rate_limit)) if service.rate_limit else Pace(None)
         self._threads = ThreadPoolExecutor(service.concurrency, "levada-call")
         self._orders, self._due = deque[_Order](), deque[_Call]()
         self._unfinished: set[Future[list[Any]]] = set()
@@ -96,9 +105,17 @@ class Line:
         loop.allow_connections(service.concurrency)
         job.resources.shared(loop.promptly, loop.promptly)
 
-    def submit(self, attempt: Callable[[A], Awaitable[B]], requests: Sequence[A]) -> Future[list[B | Refused]]:
-        """Returns at once. The results are in the order of the requests, and in a dry run they are all `UNASKED`."""
-        order = _Order(attempt, requests, [UNASKED] * len(requests), len(requests))
+    def submit(
+        self,
+        attempt: Callable[[A], Awaitable[B]],
+        requests: Sequence[A],
+        failed_before: Callable[[A], bool] = lambda request: False,
+    ) -> Future[list[B | Refused]]:
+        """Returns at once. The results are in the order of the requests, and in a dry run they are all `UNASKED`.
+
+        `failed_before` is asked about a request that is out of tries. If so, that is no sign of an outage.
+        """
+        order = _Order(attempt, requests, [UNASKED] * len(requests), len(requests), failed_before)
         if self._dry or not requests:
             self.usage.requests += len(requests)
             order.future.set_result(order.results)
@@ -233,15 +250,13 @@ class Line:
         return True
 
     def _check_is_up(self, call: _Call, fault: Again) -> None:
-        if self._answered > call.first_failed and fault.sign != "unreachable":
-            return
-        self._doubts += 1
-        has_worked = self._answered or self.usage.hits
+        down = f"`{self._service.name}` seems to be down ({fault.reason}); run again when it is back"
+        if fault.sign == "unreachable":
+            raise Failure(down)
+        if not call.order.failed_before(call.order.requests[call.index]) and self._answered <= call.first_failed:
+            self._doubts += 1
         is_last = len(self._unfinished) == call.order.left == 1
-        if (
-            fault.sign == "unreachable"
-            or self._doubts >= (_OUTAGE if has_worked else _OUTAGE_FROM_THE_START)
-            or (is_last and fault.sign == "busy" and not self._answered)
+        if self._doubts >= (_OUTAGE if self._answered or self.usage.hits else _OUTAGE_FROM_THE_START) or (
+            self._doubts and is_last and fault.sign == "busy" and not self._answered
         ):
-            hint = "" if fault.sign == "unreachable" else ". If it is up, these rows are at fault; leave them out"
-            raise Failure(f"`{self._service.name}` seems to be down ({fault.reason}); run again when it is back{hint}")
+            raise Failure(f"{down}. If it is up, these rows are at fault, and are rejected when they fail again")

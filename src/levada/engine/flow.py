@@ -39,7 +39,7 @@ class Flow:
         private: bool = False,
     ) -> None:
         self._steps, self._batch, self._target, self._key = steps, batch, target, key
-        self._names = distinct_names(["source", "sink", *(step.name for step in steps)])[2:]
+        self.names = distinct_names(["source", "sink", *(step.name for step in steps)])[2:]
         self._passed = [0] * (len(steps) + 1)
         self._private = max((n for n, step in enumerate(steps, 1) if private or step.action.anonymizes), default=0)
         """How many steps see values that are yet to be anonymised."""
@@ -64,7 +64,7 @@ class Flow:
         checks_sink = self._target and step.action.keys_checked_in_sink()
         return Scope(
             self._batch,
-            self._names[index],
+            self.names[index],
             step.on_error,
             held_by_sink=partial(self._held_keys, index) if checks_sink else None,
             private=index < self._private,
@@ -83,7 +83,7 @@ class Flow:
         tally.read = passed[0] + self._batch.left["source"]
         tally.written = passed[-1] - self._batch.left["sink"]
         gained = 0
-        for index, (step, name) in enumerate(zip(self._steps, self._names, strict=True)):
+        for index, (step, name) in enumerate(zip(self._steps, self.names, strict=True)):
             tally.steps[name] = {"in": passed[index], "out": passed[index + 1]}
             if step.action.reshapes():
                 gained += passed[index + 1] + self._batch.left[name] - passed[index]

@@ -1,6 +1,8 @@
 """The batch protocol: plan, run, commit, publish, acknowledge. The next run finishes one that died on the way."""
 
 import os
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import date
@@ -14,8 +16,9 @@ from levada.engine.privacy import discreet
 from levada.engine.side import publish_side_rows, side_tables
 from levada.engine.state import Outcome, Plan, State
 from levada.kit.batch import Batch
+from levada.kit.components import Delivery
 from levada.kit.events import Progress, Reached
-from levada.kit.job import Job
+from levada.kit.job import UNFINISHED, Job
 from levada.kit.rows import Chunks
 from levada.kit.summary import Summary
 from levada.kit.target import NO_COMMIT, Commit, Json
@@ -33,6 +36,15 @@ class Position(NamedTuple):
     memory: Json
 
 
+def discard_unfinished(spec: PipelineSpec, job: Job) -> None:
+    """For when all stages have ended well. If another run has begun since, that one does it."""
+    with suppress(Failure, OSError):
+        home = State(spec.sink.open(job).state, job.name).folder
+        if (home / UNFINISHED).exists():
+            with storage.lock(home / "lock", 0, lambda: None):
+                shutil.rmtree(home / UNFINISHED)
+
+
 class Protocol:
     def __init__(self, spec: PipelineSpec, job: Job, summary: Summary, private: bool = False) -> None:
         """`private` says that a later stage is to anonymise the rows."""
@@ -42,7 +54,7 @@ class Protocol:
         self._target = spec.sink.open(job)
         self.state = State(self._target.state, job.name)
         written = [*self._target.paths, *side_tables(spec, self._target, job).values(), job.state]
-        self._job = replace(job, own_paths=job.own_paths.union(written))
+        self._job = replace(job, own_paths=job.own_paths.union(written), home=self.state.folder)
 
     def run(self) -> None:
         """Finishes what an earlier run left, then loads what the source has."""
@@ -62,6 +74,32 @@ class Protocol:
             if covers := self._source.plan(job, position.memory, patient=not resumed):
                 plan = Plan(covers, place, job.date.isoformat(), dict(job.overrides))
                 self._load(position, self.state.propose(position.last, plan))
+
+    def rehearse(self, through: Callable[[Flow, Chunks], object]) -> None:
+        """Hands `through` the steps and the rows of each batch that a run would load. Nothing is changed."""
+        self.state.read_only = True
+        position = self._position()
+        memory = dict(position.memory)
+        for number, (covers, job) in enumerate(self._foreseen(position.last, memory), position.last.number + 1):
+            flow, delivery = self._open(batch := Batch(job, number), covers, memory)
+            with discreet("the source") if flow.source_scope.private else nullcontext():
+                through(flow, delivery.chunks)
+            memory |= delivery.memory | batch.learned
+
+    def _foreseen(self, last: Commit, memory: Json) -> Iterator[tuple[Json, Job]]:
+        """A plan that an earlier run left for another place comes first. One for this place is planned anew."""
+        plan = self.state.plan(last)
+        if plan and plan.place != self._source.place(self._job):
+            yield plan.covers, self._as_planned(plan)
+        if covers := self._source.plan(self._job, memory, patient=False):
+            yield covers, self._job
+
+    def _open(self, batch: Batch, covers: Json, memory: Json) -> tuple[Flow, Delivery]:
+        batch.memory, batch.incremental = memory, self._source.incremental
+        target = self._target if self._spec.checks_sink else None
+        flow = Flow(self._spec.steps, batch, target, self._spec.sink.merge_key(), self._private)
+        with discreet("the source") if flow.source_scope.private else nullcontext():
+            return flow, self._source.read(covers, memory, flow.source_scope)
 
     def _position(self) -> Position:
         last = self._target.snapshot()
@@ -118,11 +156,7 @@ class Protocol:
 
     def _stage(self, position: Position, plan: Plan, commit: Commit) -> Outcome:
         batch = Batch(self._as_planned(plan), *commit)
-        batch.memory, batch.incremental = position.memory, self._source.incremental
-        target = self._target if self._spec.checks_sink else None
-        flow = Flow(self._spec.steps, batch, target, self._spec.sink.merge_key(), self._private)
-        with discreet("the source") if flow.source_scope.private else nullcontext():
-            delivery = self._source.read(plan.covers, position.memory, flow.source_scope)
+        flow, delivery = self._open(batch, plan.covers, position.memory)
         with discreet("the sink") if flow.sink_scope.private else nullcontext():
             receipt = self._target.stage(self._reported(flow.run(delivery.chunks)), flow.sink_scope)
         flow.account()

@@ -10,7 +10,7 @@ from pathlib import Path
 from levada.base import secrets, sql
 from levada.base.errors import LevadaError
 from levada.config.spec import PipelineSpec
-from levada.engine.protocol import Protocol
+from levada.engine.protocol import Protocol, discard_unfinished
 from levada.kit.events import Finished, Started
 from levada.kit.job import Job
 from levada.kit.summary import Summary
@@ -19,7 +19,7 @@ _OCCASIONS = {"ok": "success", "rejects": "rejects", "failed": "failure"}
 
 
 def run(
-    spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], private: bool = False
+    spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], private: bool = False, is_stage: bool = False
 ) -> tuple[Summary, Exception | None]:
     """The summary, and what made the run fail if it did. `private` says that a later stage anonymises the rows."""
     job, began, error = job_for(spec), time.monotonic(), None
@@ -31,7 +31,7 @@ def run(
 
     for number, stage in enumerate(spec.pipelines() if spec.stages else (), 1):
         later = (step.action for later in spec.stages[number:] for step in later.steps)
-        part, error = run(stage, stage_job, any(step.anonymizes for step in later))
+        part, error = run(stage, stage_job, any(step.anonymizes for step in later), is_stage=True)
         summary.add(part)
         summary.stages.append(part)
         if error:
@@ -46,6 +46,9 @@ def run(
                 protocol.run()
         except Exception as failure:
             error, summary.status, summary.error = failure, "failed", describe(failure)
+    if not error and not is_stage:
+        for stage in spec.pipelines():
+            discard_unfinished(stage, job_for(stage))
     summary.seconds = round(time.monotonic() - began, 3)
     if protocol:
         summary.resources = job.resources.report()

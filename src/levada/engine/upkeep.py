@@ -75,7 +75,7 @@ def forget(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], where: st
         mentions = partial(among_side_rows, people=groups)
         for stage in stages:
             if groups:
-                discard_answers(stage.job, stage.spec.resources)
+                discard_answers(stage.job, stage.spec.resources, (state.folder for state in stage.states))
             for state in stage.states:
                 state.erase(mentions, lambda text: quoting(pa.array([text]), groups) is not None)
         for path in {path for stage in stages for path in stage.sides} & reports.keys():

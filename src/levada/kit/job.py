@@ -10,6 +10,9 @@ from levada.base import secrets
 from levada.kit.events import Listener, Notice
 from levada.kit.resources import Resources
 
+UNFINISHED = "answers"
+"""The folder in `Job.home` for answers that are needed only until a run ends well."""
+
 
 @dataclass(frozen=True)
 class Job:
@@ -28,6 +31,8 @@ class Job:
     resources: Resources = field(default_factory=Resources)
     upstream: Mapping[Path, bool] = field(default_factory=dict)
     """The outputs of the run's earlier stages, each with whether it lacks rows that were rejected on the way."""
+    home: Path | None = None
+    """The folder of this pipeline's own state, which is in the table if the sink is one. `apply` has none."""
 
     @property
     def params(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from levada.base.errors import Failure
 from levada.calls.answers import Answers, digest
 from levada.calls.line import UNASKED, Again, Line, Refused, Resend
+from levada.calls.suspects import Suspects
 from levada.connectors.rest.client import Client
 from levada.connectors.rest.pairing import JsonPath, pair
 from levada.connectors.rest.reply import Reply
@@ -63,7 +64,7 @@ class Fetcher:
         self._api, self._blueprint, self._status, self._pairing, self._scope = api, blueprint, status, pairing, scope
         self._build, self._resolver = blueprint.builder(job), Resolver(status, job)
         self._client = job.resources.shared((Client, api.name), lambda: Client(api))
-        self._store, self._line = Answers.of(scope, api), Line.of(job, api)
+        self._stores, self._suspects, self._line = Answers.for_paid(scope, api), Suspects.of(job), Line.of(job, api)
         self._matched = list(pairing.match) if pairing else []
         # A whole answer is judged again when it is used. A part cannot be, so how it was taken out is in its key.
         taking = pairing and (str(status), str(pairing.split), [str(path) for path in pairing.match.values()])
@@ -105,7 +106,9 @@ class Fetcher:
         return chunk
 
     def _stored(self, keys: list[bytes]) -> dict[bytes, Answer]:
-        found = self._store.get(keys)
+        found: dict[bytes, bytes] = {}
+        for store in self._stores:
+            found |= store.get([key for key in keys if key not in found] if found else keys)
         if self._pairing or not found:
             return dict(found)
         replies = [Reply(int(stored[:3]), stored[3:], len(stored) > 3) for stored in found.values()]
@@ -166,7 +169,7 @@ class Fetcher:
             refused += self._collect(halves, self._submit(halves), known)
 
     def _submit(self, asks: list[_Ask]) -> _Results:
-        return self._line.submit(self._attempt, asks)
+        return self._line.submit(self._attempt, asks, lambda ask: self._suspects.repeats(digest(repr(ask.keys))))
 
     async def _attempt(self, ask: _Ask) -> list[Answer]:
         reply = await self._client.send(ask.request, ask.redirects > 0)
@@ -183,7 +186,7 @@ class Fetcher:
         self._done += len(ask.keys)
         body = reply.body if status == "ok" else b""
         if not self._pairing:
-            self._store.add(ask.keys[0], b"%03d%s" % (reply.status, reply.body if reply.is_json else b""))
+            self._store(ask.keys[0], b"%03d%s" % (reply.status, reply.body if reply.is_json else b""))
             return [body]
         try:
             answers = pair(body, ask.rows, *self._pairing) if body else [b""] * len(ask.keys)
@@ -191,8 +194,12 @@ class Fetcher:
             return [refusal.with_traceback(None)] * len(ask.keys)
         for key, answer in zip(ask.keys, answers, strict=True):
             if isinstance(answer, bytes):
-                self._store.add(key, answer)
+                self._store(key, answer)
         return list(answers)
+
+    def _store(self, key: bytes, answer: bytes) -> None:
+        for store in self._stores:
+            store.add(key, answer)
 
     def _fault(self, status: str, reply: Reply) -> Exception:
         if status == FAILED:
