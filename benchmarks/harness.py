@@ -5,7 +5,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +19,13 @@ QUIET = {
     "RUNTIME__DLTHUB_TELEMETRY": "false",
     "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
 }
+# A process's peak memory starts from its parent's, so a small one does the starting.
+_LAUNCHER = """
+import os, sys, time
+began = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+print(os.waitstatus_to_exitcode(status), time.perf_counter() - began, usage.ru_maxrss, file=open(sys.argv[1], "w"))
+"""
 
 
 class Timing(NamedTuple):
@@ -52,15 +58,16 @@ def remove(*paths):
 
 def timed(command, cwd, exits=(0,)):
     """Wall time and peak resident memory of one process."""
-    with (cwd / "last.log").open("w") as log:
-        began = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), cwd=cwd, env=os.environ | QUIET, stdout=log, stderr=log)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode not in exits:
-        raise SystemExit(f"{command} failed:\n{(cwd / 'last.log').read_text()[-3000:]}")
-    return Timing(seconds, usage.ru_maxrss / 1000)
+    log, figures = cwd / "last.log", cwd / "last.timing"
+    with log.open("w") as output:
+        launch = [sys.executable, "-S", "-c", _LAUNCHER, figures, *command]
+        subprocess.run(
+            list(map(str, launch)), cwd=cwd, env=os.environ | QUIET, stdout=output, stderr=output, check=True
+        )
+    code, seconds, kilobytes = map(float, figures.read_text().split())
+    if code not in exits:
+        raise SystemExit(f"{command} failed:\n{log.read_text()[-3000:]}")
+    return Timing(seconds, kilobytes / 1000)
 
 
 def compare(title, contenders, rounds=3):

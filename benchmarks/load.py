@@ -120,6 +120,7 @@ def large():
 
 
 if __name__ == "__main__":
+    duckdb.sql("set enable_progress_bar = false")
     cases = {case.__name__: case for case in (peers, small, api, files, shapes, large)}
     for name in sys.argv[1:] or list(cases)[:-1]:
         cases[name]()

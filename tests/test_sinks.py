@@ -40,6 +40,13 @@ def test_a_column_widens_in_one_commit(project, first, later, expected):
     assert DeltaTable(project.root / "out").version() == 1
 
 
+@pytest.mark.parametrize(("stored", "expected"), [("1.5", Decimal("1.50")), ("1.505", 1.505)])
+def test_a_type_that_is_declared_later_is_taken_if_it_holds_the_stored_values(project, stored, expected):
+    drops(project.pipeline(), f"id,v\n1,{stored}\n")
+    drops(project.pipeline(files={"columns": {"v": "decimal(10,2)"}}), "id,v\n2,2\n")
+    assert [(type(v), v) for v in project.column("v")] == [(type(expected), expected), (type(expected), 2)]
+
+
 def test_the_types_of_a_table_made_elsewhere_are_checked(project):
     schema = pa.schema(
         [pa.field("id", pa.int32(), nullable=False), ("cost", pa.decimal128(6, 2)), ("day", pa.date32())]

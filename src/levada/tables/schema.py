@@ -43,11 +43,18 @@ def evolve(table: Snapshot, rows: Spool, incoming: pa.Schema, declared: Mapping[
     fields = []
     for field in table.schema:
         if (name := find(incoming.names, field.name)) is not None:
-            wanted = declared.get(name.lower()) == TEXT and incoming.field(name).type == TEXT
-            field = field.with_type(TEXT if wanted else _widen(table, field, rows, incoming.field(name)))
+            new = incoming.field(name)
+            is_asked = declared.get(name.lower()) == new.type and _may_become(table, field, storable(new.type))
+            field = field.with_type(storable(new.type) if is_asked else _widen(table, field, rows, new))
         fields.append(field)
     new = (new_column(field) for field in incoming if not find(table.schema.names, field.name))
     return pa.schema([*fields, *new])
+
+
+def _may_become(table: Snapshot, field: pa.Field, kind: pa.DataType) -> bool:
+    """A declared type replaces one that inference may have given, if it holds what is stored."""
+    is_better = field.type == TEXT or (is_.is_floating(field.type) and is_.is_decimal(kind))
+    return kind in (TEXT, field.type) or (is_better and _holds(table, field, kind))
 
 
 def _widen(table: Snapshot, field: pa.Field, rows: Spool, incoming: pa.Field) -> pa.DataType:
