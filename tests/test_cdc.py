@@ -453,7 +453,9 @@ def test_a_row_of_an_incremental_snapshot_takes_its_place_in_the_log(project):
         ("*", 0),
         ("* replace (upper(body) as body)", 0),
         ("id, input.body, columns('^_')", 0),
+        ("columns(lambda body: body <> 'other')", 0),
         ("*, length(body) as size", 1),
+        ("*, (to_json(body) -> '$')::text as quoted", 1),
         ("* replace (body || id as body)", 1),
     ],
 )

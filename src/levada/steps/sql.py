@@ -104,6 +104,8 @@ def _computed_from(tree: Any) -> set[str]:
         return set()
     if tree.get("class") == "COLUMN_REF":
         return {name.lower() for name in tree["column_names"] if name != "input"}
+    if tree.get("class") == "LAMBDA" and tree["syntax_type"] == "LAMBDA_KEYWORD":
+        return _computed_from(tree["expr"]) - _computed_from(tree["lhs"])
     items = [(item["alias"] or item.get("column_names", [""])[-1], item) for item in tree.get("select_list", ())]
     items += [(entry["key"], entry["value"]) for entry in tree.get("replace_list", ())]
     reads = (own for name, item in items if (own := _computed_from(item)) != {name.lower()})
