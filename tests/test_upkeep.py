@@ -184,7 +184,7 @@ def test_forget_on_an_appending_table(project):
     )
     project.write("inbox/unfinished.csv", f"n,email\n4,{ANN}\nz,{ANN}\n")
     project.kill("committed")
-    project.write(".levada/answers/uncommitted/pipeline/2-crm.sqlite", ANN)
+    project.write("out/_levada/pipeline/answers/crm.sqlite", f",{ANN}")
     assert [r["rows_erased"] for r in command(project, "forget", "--where", f"email = '{ANN}'")] == [2, 2, 1]
     assert counts(add(project, f"n,email\n5,{ANN}\n6,bo@example.com\n"))["filtered"] == 1
     assert project.column("n") == [2, 6] and len(project.rows("out_rejects")) == 1

@@ -51,9 +51,8 @@ class Answers:
     def of(cls, scope: Scope, service: Service) -> "Answers":
         """The cache. It is not with the table, since it must outlive a table that is deleted to be loaded again."""
         if scope.private and not service.credential():
-            scope.job.notice(
-                f"`{scope.name}` caches nothing: it sees personal data, and has no secret to seal that with"
-            )
+            why = "it sees personal data, and has no secret to seal that with"
+            scope.job.notice(f"`{scope.name}` caches nothing: {why}")
         return cls._in(scope.job.state / "answers" / "cache", service.cache or 0, scope, service)
 
     @classmethod
