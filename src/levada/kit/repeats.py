@@ -20,7 +20,7 @@ def may_repeat(spool: Spool, keys: list[str], memory: int) -> Callable[[pa.Table
         values = rows[keys[0]]
         if len(keys) > 1 or not pa.types.is_integer(values.type):
             values = sql.query(f"select hash({', '.join(map(sql.name, keys))}) from t", t=rows.select(keys))[0]
-        return np.multiply(values.to_numpy().astype(np.uint64, copy=False), _SCATTER)
+        return np.asarray(values.to_numpy(), np.uint64) * _SCATTER
 
     count = sum(spool.sizes)
     shift = np.uint64(64 - min(max(count.bit_length() + 1, 10), (memory // 4).bit_length()))

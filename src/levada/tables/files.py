@@ -125,8 +125,8 @@ def write_file(folder: Path, stem: str, rows: pa.Table, columns: Sequence[str], 
     if WRITTEN in rows.column_names:
         runs, rows = pc.run_end_encode(whole(rows[WRITTEN])), rows.drop_columns(WRITTEN)
         written = pc.max(runs.values).as_py()
-    options = {"use_dictionary": _repetitive(rows), "store_schema": False, "metadata_collector": footers}
-    options["compression"] = _codecs(rows)
+    encoding = {"use_dictionary": _repetitive(rows), "compression": _codecs(rows)}
+    options = {**encoding, "store_schema": False, "metadata_collector": footers}
     with pa.OSFile(bytes(path), "wb") as file, pq.ParquetWriter(file, rows.schema, **options) as writer:
         writer.write_table(rows)
         if runs is not None:
