@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 from change_log import SAME, drop, event, fold, history, load
 from deltalake import DeltaTable, write_deltalake
-from project import counts
+from project import counts, ndjson
 
 from levada.tables.scd import memory
 
@@ -312,3 +312,17 @@ def test_mistakes(project):
     drop(scd(project, track="nane"), [event("c", 1, 1, name="a", valid_to=None)])
     assert "`rename` theirs" in project.failure()
     assert "did you mean `name`" in scd(project, "scd2", {"drop": "valid_to"}, track="nane").failure()
+
+
+def test_a_bootstrap_without_a_position_leaves_the_logged_history_alone(project):
+    def message(kind, second, id, city):
+        place = {} if kind == "bootstrap-insert" else {"position": f"bin.000001:{second}"}
+        return {"table": "people", "type": kind, "ts": second, "data": {"id": id, "city": city}, **place}
+
+    project.pipeline({"cdc": "maxwell"}, delta={"mode": "scd2", "key": "id"})
+    logged = message("insert", 1, 1, "Oslo"), message("update", 2, 1, "Porto"), message("update", 9, 2, "Beja")
+    read = message("bootstrap-insert", 5, 1, "Porto"), message("bootstrap-insert", 6, 2, "Faro")
+    project.write("inbox/a.ndjson", ndjson(*logged, *read, message("bootstrap-insert", 7, 3, "Braga")))
+    project.run()
+    history = [(row["valid_from"].second, row["city"]) for row in project.rows(by="valid_from")]
+    assert history == [(1, "Oslo"), (2, "Porto"), (6, "Faro"), (7, "Braga"), (9, "Beja")]

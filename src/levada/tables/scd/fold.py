@@ -51,7 +51,7 @@ def fold(events: pa.Table, truncates: pa.Table, rules: Rules) -> Folded:
     if rules.mode == "scd2":
         next_era = pc.if_else(last, truncates.num_rows, ev.following(era))
         wiped_at = whole(truncates[TIME]).take(pc.if_else(pc.less(era, next_era), era, None))
-        if (counted := ev.ends(placed)).false_count:
+        if (counted := pc.and_not(ev.ends(placed), _is_misplaced(events, last))).false_count:
             filled, wiped_at = filled.filter(counted), wiped_at.filter(counted)
         return Folded(_versions(_with_deletes(filled, wiped_at), rules), events, unknown.filter(counted).true_count)
     last = pc.and_(last, pc.equal(era, truncates.num_rows))
@@ -87,6 +87,15 @@ def fill(events: pa.Table, barriers: pa.Array) -> tuple[pa.Table, list[pa.Array]
             unknown = pc.or_(unknown, pc.and_not(mask.take(source), whole(events[GONE])))
             events = put(events, name, events[name].take(source))
     return events, sources, unknown
+
+
+def _is_misplaced(events: pa.Table, last: pa.Array) -> pa.Array:
+    """An event without a position sorts first. If it is from later, as a bootstrap's row may be, it starts nothing."""
+    if POSITION not in events.column_names or not events[POSITION].null_count:
+        return pa.repeat(False, events.num_rows)
+    times, has_position = whole(events[TIME]), whole(events[POSITION]).is_valid()
+    logged_from = pc.fill_null_backward(pc.if_else(has_position, times, pc.if_else(last, pc.max(times), None)))
+    return pc.greater(times, logged_from)
 
 
 def _with_deletes(events: pa.Table, wiped_at: pa.Array) -> pa.Table:
