@@ -144,9 +144,8 @@ def listed(value: Any) -> Any:
 
 
 def _kept(secret: SecretStr) -> SecretStr:
-    text = secret.get_secret_value().rstrip("\r\n")  # a secret read from a file ends with its line
-    secrets.keep(text)
-    return SecretStr(text)
+    secrets.keep(secret.get_secret_value().strip())
+    return secret
 
 
 Names = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str | list[str])]

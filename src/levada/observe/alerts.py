@@ -21,19 +21,19 @@ _TRIES = 3
 Occasion = Literal["failure", "rejects", "success"]
 
 
-def _is_http(url: SecretStr) -> SecretStr:
-    if not re.fullmatch(r"(?i)https?://[!-~]+", url.get_secret_value()):
-        raise ValueError("expected a URL that starts with https:// or http://, without spaces")
-    return url
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    """Checked here, because the HTTP library would quote a wrong secret in its error."""
+
+    def check(secret: SecretStr) -> SecretStr:
+        if not re.fullmatch(pattern, text := secret.get_secret_value().strip()):  # as read from a file
+            raise ValueError(f"expected {expected}")
+        return SecretStr(text)
+
+    return AfterValidator(check)
 
 
-def _is_header(value: SecretStr) -> SecretStr:
-    if not re.fullmatch("[ -~]*", value.get_secret_value()):
-        raise ValueError("a header holds one line of ASCII")
-    return value
-
-
-Url = Annotated[Secret, AfterValidator(_is_http)]
+Url = Annotated[Secret, _matching(r"(?i)https?://[!-~]+", "a URL that starts with https:// or http://, without spaces")]
+Header = Annotated[Secret, _matching("[ -~]*", "one line of ASCII")]
 
 
 class Message(Alert):
@@ -69,9 +69,7 @@ class Webhook(Message):
     shorthand = "url"
 
     url: Url = Field(description="Where to post.")
-    headers: dict[str, Annotated[Secret, AfterValidator(_is_header)]] = Field(
-        {}, description="Such as `Authorization`."
-    )
+    headers: dict[str, Header] = Field({}, description="Such as `Authorization`.")
 
     def send(self, summary: Summary, owner: Mapping[str, str]) -> None:
         headers = {name: value.get_secret_value() for name, value in self.headers.items()}
