@@ -234,3 +234,26 @@ def test_a_wrong_condition_touches_nothing(project, where, message):
     printed = project.command("forget", "--where", where)
     assert printed.code == 2 and message in printed.err
     assert DeltaTable(project.root / "out").version() == 0
+
+
+@pytest.mark.parametrize(
+    ("first", "where"),
+    [
+        ("2026-01-01 10:00:00,ann@private.example,1", "email = 'ann@private.example'"),
+        ("2026-01-03 10:00:00,bo@example.com,1", "lower(email) like 'ann@%'"),
+    ],
+)
+def test_forget_reads_rejects_in_the_types_of_the_table(project, first, where):
+    project.pipeline({"expect": {"positive": "n > 0"}}, delta={"mode": "scd1", "key": "at"})
+    add(project, f"at,email,n\n{first}\n2026-01-01 10:00:00,ANN@private.example,0\n2026-01-02 10:00:00,cy,0\n")
+    command(project, "forget", "--where", where)
+    assert not holding(project, "private.example")
+    assert len(project.rows("out_rejects")) == 1
+
+
+def test_forget_says_that_it_erased_someone_who_was_deleted_already(project):
+    project.pipeline(delta={"mode": "scd1", "key": "id"})
+    load(project, [event("c", 1, 1, email=ANN), event("d", 2, 1), event("c", 3, 2, email="bo")])
+    printed = project.command("forget", "pipeline.yaml", "--where", "id = 1")
+    assert "0 rows and 2 remembered events erased" in printed.err
+    assert "no row matched" not in printed.err

@@ -72,7 +72,8 @@ def forget(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job], where: st
         groups = [group for own in people.values() for group in own if group.num_rows]
         for path, own in people.items():
             Forgotten(path).add(own[-1])
-        mentions = partial(among_side_rows, people=groups)
+        schemas = [Snapshot(path).schema for path in people]
+        mentions = partial(among_side_rows, people=groups, condition=condition, tables=schemas)
         for stage in stages:
             if groups:
                 discard_answers(stage.job, stage.spec.resources, (state.folder for state in stage.states))

@@ -51,7 +51,9 @@ def erase_people(path: Path, condition: Condition, room: int, report: Report) ->
     change = scd.without(table, memory, upkeep.new_prefix(), room, Forgotten(path).among)
     table.commit(change, {})
     assert change.memory
-    report.rows_erased = memory.rows - load(path, change.memory).rows
+    left = load(path, change.memory)
+    report.rows_erased = memory.rows - left.rows
+    report.events_erased = sum(shard.events for shard in memory.shards) - sum(shard.events for shard in left.shards)
     return None
 
 

@@ -1,6 +1,7 @@
 """The people that a condition names, and where else they are mentioned."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from hashlib import sha256
 from itertools import islice, product
 from typing import Any
@@ -14,6 +15,7 @@ from levada.base.arrays import Mask, either, find, require, where, whole
 from levada.base.errors import Failure, Invalid
 from levada.base.usersql import Select
 from levada.tables.forgotten import leaves, spelled
+from levada.tables.side import fields_of
 from levada.types import json
 from levada.types.convert import convert
 from levada.types.names import TEXT
@@ -69,17 +71,49 @@ class Condition:
         return kept(rows := pa.table(typed, names).drop_null(), self.holds(rows))
 
 
-def among_side_rows(rows: pa.Table, people: Sequence[pa.Table]) -> Mask:
-    """The rejects, or the duplicates, that mention one of the people."""
-    if "_origin" not in rows.column_names:
-        return either(mentioning(whole(rows["row"]), people), quoting(whole(rows["reason"]), people))
-    return mentioning(json.encode(rows.drop_columns(list(_LABELS.intersection(rows.column_names)))), people)
+def among_side_rows(
+    rows: pa.Table, people: Sequence[pa.Table], condition: Condition, tables: Iterable[pa.Schema]
+) -> Mask:
+    """The rejects, or the duplicates, that mention one of the people, or would meet the condition in such a table."""
+    if "_origin" in rows.column_names:
+        texts, masks = json.encode(rows.drop_columns(list(_LABELS.intersection(rows.column_names)))), []
+    else:
+        texts, masks = whole(rows["row"]), [quoting(whole(rows["reason"]), people)]
+    for schema in tables:
+        shown, is_whole = _shown(texts, pa.schema(map(schema.field, condition.columns(schema))))
+        masks.append(_among(is_whole, condition.holds(shown.filter(is_whole))))
+    for group in people:
+        shown, is_whole = _shown(texts, group.schema)
+        masks.append(where(pc.is_in(_spelling(shown), _spelling(group.drop_null()))))
+        # Searching compares every text with every person, so it is kept for the rows that lack the columns.
+        masks.append(_among(lacks := pc.invert(is_whole), mentioning(texts.filter(lacks), [group])))
+    return either(*masks)
+
+
+def _shown(texts: pa.Array, columns: pa.Schema) -> tuple[pa.Table, pa.Array]:
+    """These columns of rows in JSON, and which rows have a value for each."""
+    fields = fields_of(texts, columns.names)
+    shown = pa.table([convert(fields[field.name], field.type).values for field in columns], columns.names)
+    return shown, reduce(pc.and_, (whole(own).is_valid() for own in shown.columns))
+
+
+def _among(some: pa.Array, of_those: Mask) -> Mask:
+    return None if of_those is None else pc.replace_with_mask(some, some, of_those)
+
+
+def _spelling(people: pa.Table) -> pa.Array:
+    return json.encode(_as_text(people))
+
+
+def _as_text(people: pa.Table) -> pa.Table:
+    return pa.table(list(map(spelled, people.columns)), people.column_names)
 
 
 def quoting(messages: pa.Array, people: Iterable[pa.Table]) -> Mask:
     """The messages that hold a value long enough to be someone's own."""
-    singles = (group.select([n]).rename_columns([""]) for group in people for n in range(group.num_columns))
-    return mentioning(messages, (own.filter(pc.greater(pc.utf8_length(own[0]), 5)) for own in singles))
+    singles, kinds = (spelled(own) for group in people for own in group.columns), messages.unique()
+    mask = mentioning(kinds, (pa.table({"": own.filter(pc.greater(pc.utf8_length(own), 5))}) for own in singles))
+    return None if mask is None else pc.is_in(messages, kinds.filter(mask))
 
 
 def kept(rows: pa.Table, mask: Mask) -> pa.Table:
@@ -87,9 +121,8 @@ def kept(rows: pa.Table, mask: Mask) -> pa.Table:
 
 
 def distinct(parts: Iterable[pa.Table]) -> pa.Table:
-    """People as text."""
-    rows = pa.concat_tables(pa.table(list(map(spelled, part.columns)), part.column_names) for part in parts)
-    return rows.group_by(rows.column_names).aggregate([])
+    rows = pa.concat_tables(parts, promote_options="permissive")
+    return rows.take(pc.index_in((texts := _spelling(rows)).unique(), texts))
 
 
 def mentioning(texts: pa.Array, people: Iterable[pa.Table]) -> Mask:
@@ -106,7 +139,7 @@ def mentioning(texts: pa.Array, people: Iterable[pa.Table]) -> Mask:
             start = f"""if(regexp_matches(doc, {label}), {label} || '\\\\*"?', '(^|\\\\[nt]|[^\\w.@-])')"""
             exact = f"regexp_matches(doc, {start} || regexp_escape({value}) || '(\\.0+)?($|[^\\w.@-])')"
             tests.append(f"case when contains(doc, {value}) then {exact} end")
-        named = group.rename_columns([f"v{number}" for number in range(group.num_columns)]).drop_null()
+        named = _as_text(group).rename_columns([f"v{number}" for number in range(group.num_columns)]).drop_null()
         statement = f"select distinct n from texts, people where v0 <> '' and {' and '.join(tests)}"
         found.append(whole(sql.query(statement, texts=rows, people=named)[0]))
     return where(pc.is_in(rows["n"], pa.concat_arrays(found)))

@@ -35,6 +35,8 @@ class Report:
 
     table: str
     rows_erased: int = 0
+    events_erased: int = 0
+    """From an SCD table's memory, with the repeats that went at the same time."""
     files_joined: int = 0
     files_written: int = 0
     files_deleted: int = 0

@@ -105,7 +105,7 @@ class Cdc(Step):
     def not_an_event(self) -> str:
         if self.format == "flat":
             return "the operation is unknown (see `operations`), or the position is no `bigint` (see `order_by`)"
-        return f"the record is broken, or is no {self.format.capitalize()} event; check `format`"
+        return f"the record is broken, or is no {self.format.capitalize()} event; check `format` and `column`"
 
     @property
     def _merges(self) -> bool:
