@@ -90,3 +90,22 @@ def test_another_host_must_be_named_and_gets_no_credentials(api, auth):
         assert answers(api.process(["a"], step, **options, redirect_hosts="127.0.0.1")) == [{"echo": "far"}]
         assert other.asked[0].pairs == [("q", "far")]
         assert not {"x-key", "x-step", "x-own", "authorization", "referer"} & other.asked[0].headers.keys()
+
+
+@pytest.mark.parametrize(
+    ("resource", "step"),
+    [
+        ({"headers": {"X-Api-Key": "${GIVEN}"}}, {}),
+        ({"headers": {"Authorization": "Token ${GIVEN}"}}, {}),
+        ({}, {"query": {"api_key": "${GIVEN}", "sort": "${SORT_KEY}"}}),
+        ({}, {"method": "POST", "body": {"login": ["${APP_SECRET}"]}}),
+    ],
+)
+def test_a_key_outside_auth_does_not_come_back_either(project, api, monkeypatch, resource, step):
+    for name, value in {"GIVEN": "k3y/0123+abcdef", "APP_SECRET": "k3y/0123+abcdef", "SORT_KEY": "created_at"}.items():
+        monkeypatch.setenv(name, value)
+    api.answer = lambda asked: [asked.headers, asked.pairs, asked.content.decode(), "created_at"]
+    project.write("inbox/a.csv", "q\na\n")
+    project.pipeline(ask(**step), resources=api.resources(**resource)).run()
+    (answer,) = project.column("response")
+    assert "***" in answer and "abcdef" not in answer and "created_at" in answer

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from typing import Self
-from urllib.parse import unquote_plus, urlencode
+from urllib.parse import quote_plus, unquote_plus, urlencode
 
 from pyreqwest import exceptions
 from pyreqwest.client import ClientBuilder
@@ -29,10 +29,8 @@ class Client:
         self._proof = auth.headers() if auth else {}
         self._key = urlencode(auth.query()) if auth else ""
         self._tokens = Tokens(auth.oauth2, self._exchange) if auth and auth.oauth2 else None
-        secret = resource.credential()
-        spellings = {secret, escape(secret), secret.replace("/", r"\/"), self._key.partition("=")[2]}
-        spellings |= {value.split()[-1] for name, value in self._proof.items() if name == "authorization"}
-        self._secrets = [text.encode() for text in spellings if _is_distinctive(text)]
+        self._secrets: list[bytes] = []
+        self.conceal(resource.credential(), *resource.keys(), *self._proof.get("authorization", "").split()[1:])
         self._http = (
             ClientBuilder()
             .runtime_multithreaded(True)
@@ -51,6 +49,13 @@ class Client:
             await self._http.close()
 
         loop.start(close()).result()
+
+    def conceal(self, *keys: str) -> None:
+        """Keeps these out of the answers, however an answer spells them."""
+        spellings = {text for key in keys for text in (key, escape(key), quote_plus(key), key.replace("/", r"\/"))}
+        for text in filter(_is_distinctive, spellings):
+            secrets.keep(text)
+            self._secrets += [] if text.encode() in self._secrets else [text.encode()]
 
     async def send(self, request: Request, redirected: bool = False) -> Reply:
         if redirected and Url(request.url).origin_ascii != self._origin:

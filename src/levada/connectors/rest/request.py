@@ -3,7 +3,7 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
@@ -38,6 +38,7 @@ _DOTS = re.compile(r"(?i)/(?:\.|%2e){1,2}(?:/|$)")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
 _LONGEST_URL = 65_000
+_SECRET_NAME = re.compile(r"(?i)key|token|secret|passw|authorization").search
 
 
 class Request(NamedTuple):
@@ -62,12 +63,21 @@ def header_value(value: str) -> str:
     return value
 
 
+def _variables(text: object) -> dict[str, str]:
+    names = re.findall(r"\$\{(\w+)", text.raw) if isinstance(text, Text) else ()
+    return {name: value for name in names if not (value := os.environ.get(name, "")).startswith(("http://", "https://"))}
+
+
 def keep_variables(text: object) -> None:
     """What a request takes from the environment may be a secret."""
-    if isinstance(text, Text):
-        for name in re.findall(r"\$\{(\w+)", text.raw):
-            if not (value := os.environ.get(name, "")).startswith(("http://", "https://")):
-                secrets.keep(value)
+    for value in _variables(text).values():
+        secrets.keep(value)
+
+
+def keys_among(named: Iterable[tuple[str, str]]) -> list[str]:
+    """The values that are keys by their name and their look, though they are not given under `auth`."""
+    words = (word for name, value in named if _SECRET_NAME(name) for word in value.split()[-1:])
+    return [word for word in words if len(word) >= 20 or (len(word) >= 12 and re.search("[0-9]", word))]
 
 
 def escape(text: str) -> str:
@@ -94,6 +104,7 @@ class Part(Parsed):
     def __init__(self, text: str) -> None:
         super().__init__(text)
         keep_variables(text)
+        self.variables = _variables(text)
         self._template = Template(self.text)
         code = " ".join(_TAG.findall(self.text))
         self.columns = {"".join(name) for name in _COLUMN.findall(code)}
@@ -194,6 +205,16 @@ class Blueprint(NamedTuple):
 
     def parts(self) -> list[Part]:
         return list(parts([self.path, self.query, self.headers, self.body, self.form]))
+
+    def keys(self) -> list[str]:
+        """The secrets that the step takes from the environment."""
+        fields = (*self.query.items(), *self.headers.items(), *self.form.items(), ("", [self.path, self.body]))
+        return keys_among(
+            (f"{field} {name}", value)
+            for field, tree in fields
+            for part in parts(tree)
+            for name, value in part.variables.items()
+        )
 
     def reads(self, table: pa.Table, also: Sequence[str]) -> list[str]:
         """The columns that the templates read, as they spell them."""

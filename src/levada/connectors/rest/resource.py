@@ -1,13 +1,13 @@
 import base64
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from levada.base import secrets
 from levada.calls.policy import Service
-from levada.connectors.rest.request import HeaderName, header_value, keep_variables
+from levada.connectors.rest.request import HeaderName, header_value, keep_variables, keys_among
 from levada.kit.fields import Names, Secret, size
 from levada.kit.options import Mistake, Options
 
@@ -126,10 +126,15 @@ class RestResource(Service):
     )
 
     def credential(self) -> str:
-        return self.auth.secret if self.auth else ""
+        return self.auth.secret if self.auth else next(iter(self.keys()), "")
+
+    def keys(self) -> list[str]:
+        """The secrets in `headers` and in the query of `base_url`."""
+        return keys_among([*self.headers.items(), *parse_qsl(urlsplit(self.base_url).query)])
 
     def identity(self) -> str:
         """All besides the request that an answer may depend on."""
         auth = self.auth or Auth.model_construct()
         client = auth.oauth2 and (auth.oauth2.token_url, auth.oauth2.client_id, auth.oauth2.scope, auth.oauth2.params)
-        return repr((self.headers, self.account or client or (auth.headers(), auth.query())))
+        headers = [pair for pair in self.headers.items() if not (self.account and keys_among([pair]))]
+        return repr((headers, self.account or client or (auth.headers(), auth.query())))
