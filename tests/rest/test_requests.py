@@ -193,3 +193,31 @@ def test_stages_inherit_resources_and_keep_their_own(api):
     assert [part.steps[0].action.resource.concurrency for part in spec.pipelines()] == [3, 9]
     with pytest.raises(levada.Invalid, match="no resource `api`"):
         levada.Pipeline(stages=[own, {"name": "b", **stage}])
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["{{ row.q | upper }}", "{{ 'a' ~ row.q }}", "a {{ row.q | trim }}", "{{ [row.q, 'a'] | join(',') }}"],
+)
+def test_no_filter_makes_a_word_of_a_null(api, template):
+    result = api.process(["None", None], ask(query={"q": template}))
+    assert result.output["q"].to_pylist() == ["None"] and len(api.asked) == 1
+    assert "prints a null" in reasons(result)[0]
+
+
+def test_a_null_that_the_template_deals_with_is_no_error(api):
+    step = ask(query={"q": "{{ (row.q or '') ~ row.r | upper }}", "s": "{{ (row.q or 'None') | lower }}"})
+    api.process([{"q": None, "r": "nonesuch"}, {"q": "a", "r": ""}], step, concurrency=1)
+    assert api.asked[0].pairs == [("q", "NONESUCH"), ("s", "none")]
+
+
+def test_an_unknown_filter_is_no_rows_fault(api):
+    with pytest.raises(Failure, match="filter uper is unknown"):
+        api.process(["a"], ask(query={"q": "{{ row.q | uper }}"}))
+
+
+def test_times_that_python_cannot_hold(api):
+    result = api.process(pa.table({"q": pa.array([1577836800123456789, None, 0], pa.timestamp("ns"))}))
+    assert [a["echo"] for a in answers(result)] == ["2020-01-01T00:00:00.123456789", None, "1970-01-01T00:00:00"]
+    result = api.process([1, 2], {"derive": {"q": "if(q = 1, 'infinity', '2020-01-01')::date"}}, ask())
+    assert answers(result) == [{"echo": "2020-01-01"}] and "infinite" in reasons(result)[0]

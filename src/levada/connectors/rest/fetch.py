@@ -87,6 +87,8 @@ class Fetcher:
         chunk, wanted, usage = _Chunk(table, []), dict[bytes, _Ask](), self._line.usage
         for row in self._blueprint.rows(table, self._matched):
             try:
+                if row is None:
+                    raise Refused("a date or a time is infinite, or otherwise does not fit in a request")
                 request = self._build(rows := [row])
             except Refused as refusal:
                 chunk.keys.append(refusal.with_traceback(None))

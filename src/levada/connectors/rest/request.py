@@ -4,6 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
@@ -14,7 +15,7 @@ from pydantic import AfterValidator
 
 from levada.base import secrets
 from levada.base.arrays import require
-from levada.base.errors import Invalid, Problem
+from levada.base.errors import Failure, Invalid, Problem
 from levada.base.templates import Template
 from levada.base.text import Text, position, untangle
 from levada.calls.line import Refused
@@ -35,9 +36,9 @@ _COLUMN = re.compile(
 )
 _TAG = re.compile(r"(?s)\{\{.*?\}\}|\{%.*?%\}")
 _DOTS = re.compile(r"(?i)/(?:\.|%2e){1,2}(?:/|$)")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_NOT_IN_HEADERS = re.compile(r"[^\t -~]")
 _UNRESERVED = re.compile(r"[A-Za-z0-9_.~-]*").fullmatch
-_LONGEST_URL = 65_000
+_LONGEST_URL, _UNFIT = 65_000, object()
 _SECRET_NAME = re.compile(r"(?i)key|token|secret|passw|authorization").search
 
 
@@ -58,8 +59,8 @@ HeaderName = Annotated[str, AfterValidator(_header_name)]
 
 
 def header_value(value: str) -> str:
-    if _CONTROL.search(value):
-        raise ValueError("a header cannot hold a line break or another control character")
+    if _NOT_IN_HEADERS.search(value):
+        raise ValueError("a header cannot hold a line break, another control character, or letters outside ASCII")
     return value
 
 
@@ -116,6 +117,23 @@ class Part(Parsed):
         return self._template.undefined({**job.variables, "row": None, "rows": None})
 
     def as_text(self, job: Job, write: Callable[[Any], str] = _in_text) -> Fill:
+        return self._guarded(self._as_text(job, write))
+
+    def _guarded(self, fill: Fill) -> Fill:
+        """Jinja's filters and its `~` turn a null into the word None. Then a 0 in its place gives that word less often."""
+        if not re.search(r"[|~%(]", " ".join(_TAG.findall(self.text))) or "none" in self.text.lower():
+            return fill
+
+        def guarded(rows: Sequence[Row]) -> Any:
+            fewer = count = _nones(value := fill(rows))
+            if count:
+                with suppress(Refused):
+                    fewer = _nones(fill(_without_nulls(list(rows))))
+            return _in_text(None) if fewer < count else value
+
+        return guarded
+
+    def _as_text(self, job: Job, write: Callable[[Any], str]) -> Fill:
         if "{" not in self.text:
             return lambda rows: self.text
         pieces = _ONE_COLUMN.split(self.text) if not self.text.endswith("\n") else [self.text]
@@ -135,13 +153,25 @@ class Part(Parsed):
         if not self.is_expression:
             return self.as_text(job)
         printed = threading.local()
-        render = self.as_text(job, lambda value: setattr(printed, "value", value) or "")  # type: ignore[func-returns-value]
+        render = self._as_text(job, lambda value: setattr(printed, "value", value) or "")  # type: ignore[func-returns-value]
 
         def fill(rows: Sequence[Row]) -> Any:
             render(rows)
             return printed.value
 
-        return fill
+        return self._guarded(fill)
+
+
+def _nones(value: Any) -> int:
+    if isinstance(value, str):
+        return value.lower().count("none")
+    return sum(map(_nones, value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()))
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items()}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else 0 if value is None else value
 
 
 def _render(environment: minijinja.Environment, variables: Mapping[str, Any], rows: Sequence[Row]) -> str:
@@ -149,6 +179,8 @@ def _render(environment: minijinja.Environment, variables: Mapping[str, Any], ro
     try:
         return environment.render_template("template", row=rows[0], rows=rows, **variables)
     except minijinja.TemplateError as error:
+        if error.kind in ("UnknownFilter", "UnknownTest", "UnknownFunction"):  # no row is to blame
+            raise Failure(f"a template has a mistake: {error.detail}") from None
         raise Refused("cannot fill in a template", error.message) from None
 
 
@@ -222,10 +254,13 @@ class Blueprint(NamedTuple):
         names = visible(table).column_names if any(part.sees_all for part in used) else []
         return list(dict.fromkeys([*names, *also, *sorted(name for part in used for name in part.columns)]))
 
-    def rows(self, table: pa.Table, also: Sequence[str]) -> list[Row]:
+    def rows(self, table: pa.Table, also: Sequence[str]) -> list[Row | None]:
+        """None for one with a value that cannot be sent."""
         names = self.reads(table, also)
         columns = [_objects(table[require(table.column_names, name)]) for name in names]
-        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)] or [{}] * len(table)
+        if not names:
+            return [{}] * len(table)
+        return [None if _UNFIT in row else dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
     def builder(self, job: Job) -> Callable[[Sequence[Row]], Request]:
         """The function raises `Refused` for rows that cannot make a request."""
@@ -256,5 +291,17 @@ class Blueprint(NamedTuple):
 
 
 def _objects(values: pa.ChunkedArray) -> list[Any]:
-    objects: list[Any] = values.to_pylist(maps_as_pydicts="lossy")
+    try:
+        objects: list[Any] = values.to_pylist(maps_as_pydicts="lossy")
+    except (ValueError, OverflowError):
+        return [_unusual(values[index : index + 1]) for index in range(len(values))]
     return [text and loads(text) for text in objects] if values.type == JSON else objects
+
+
+def _unusual(one: pa.ChunkedArray) -> Any:
+    """Python has no time with nanoseconds, and no date that is infinite or outside the years 1 to 9999."""
+    with suppress(ValueError, OverflowError):
+        return one.to_pylist(maps_as_pydicts="lossy")[0]
+    if getattr(one.type, "unit", None) == "ns" and pa.types.is_temporal(one.type):
+        return one.cast(pa.string())[0].as_py().replace(" ", "T")
+    return _UNFIT

@@ -71,6 +71,8 @@ class Auth(Options):
             yield Mistake("the secret is empty")
         elif not self.secret.isprintable():
             yield Mistake("the secret holds a line break or another control character; remove it")
+        elif not all(map(str.isascii, self.headers().values())):
+            yield Mistake("the secret holds a character outside ASCII, which a header cannot; copy it again")
 
     @property
     def secret(self) -> str:
