@@ -221,3 +221,10 @@ def test_times_that_python_cannot_hold(api):
     assert [a["echo"] for a in answers(result)] == ["2020-01-01T00:00:00.123456789", None, "1970-01-01T00:00:00"]
     result = api.process([1, 2], {"derive": {"q": "if(q = 1, 'infinity', '2020-01-01')::date"}}, ask())
     assert answers(result) == [{"echo": "2020-01-01"}] and "infinite" in reasons(result)[0]
+
+
+def test_what_is_taken_from_the_first_row_holds_for_the_whole_batch(api):
+    api.answer = lambda asked: [f"{asked.q}{n}" for n in asked.json]
+    step = ask(method="POST", query={"q": "{{ rows[0].land }}"}, body="{{ rows | map(attribute='n') | list }}")
+    result = api.process([{"land": land, "n": n} for n, land in enumerate("abaab")], step, batch_size=10)
+    assert answers(result) == ["a0", "b1", "a2", "a3", "b4"] and len(api.asked) == 2

@@ -1,6 +1,6 @@
 """Gets each row its answer: from the store, from an identical request, or else from the API."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
@@ -104,7 +104,7 @@ class Fetcher:
         missing = [ask for key, ask in wanted.items() if key not in chunk.known and key not in chunk.borrowed]
         usage.hits, usage.misses = usage.hits - len(missing), usage.misses + len(missing)
         chunk.asked = {ask.keys[0] for ask in missing}
-        chunk.asks = missing if self._api.batch_size == 1 else self._batched(missing)
+        chunk.asks = missing if self._api.batch_size == 1 else list(self._batched(missing))
         chunk.results = self._submit(chunk.asks)
         return chunk
 
@@ -121,11 +121,14 @@ class Fetcher:
             if status in ("ok", "empty")
         }
 
-    def _batched(self, singles: list[_Ask]) -> list[_Ask]:
-        keys, rows, size = [ask.keys[0] for ask in singles], [ask.rows[0] for ask in singles], self._api.batch_size
-        return [
-            ask for at in range(0, len(keys), size) for ask in self._asks(keys[at : at + size], rows[at : at + size])
-        ]
+    def _batched(self, singles: list[_Ask]) -> Iterator[_Ask]:
+        """What a template takes from the first row must hold for all the rows of its request."""
+        common = sorted({name for part in self._blueprint.parts() for name in part.of_first})
+        groups, size = defaultdict[str, list[_Ask]](list), self._api.batch_size
+        for ask in singles:
+            groups[repr([ask.rows[0][name] for name in common])].append(ask)
+        for some in (group[at : at + size] for group in groups.values() for at in range(0, len(group), size)):
+            yield from self._asks([ask.keys[0] for ask in some], [ask.rows[0] for ask in some])
 
     def _asks(self, keys: list[bytes], rows: list[Row]) -> list[_Ask]:
         """One, unless the rows do not fit in one request. Each is known to fit by itself."""

@@ -109,6 +109,7 @@ class Part(Parsed):
         self._template = Template(self.text)
         code = " ".join(_TAG.findall(self.text))
         self.columns = {"".join(name) for name in _COLUMN.findall(code)}
+        self.of_first = {"".join(use.groups("")) for use in _COLUMN.finditer(code) if use[0].startswith("rows[0]")}
         self.sees_all = bool(re.search(r"\brows?\b", _COLUMN.sub("", code)))
         self.sees_one_row = any(name.partition(".")[0] == "row" for name in self._template.names)
         self.is_expression = bool(_ONE_EXPRESSION.fullmatch(self.text))
