@@ -228,3 +228,14 @@ def test_what_is_taken_from_the_first_row_holds_for_the_whole_batch(api):
     step = ask(method="POST", query={"q": "{{ rows[0].land }}"}, body="{{ rows | map(attribute='n') | list }}")
     result = api.process([{"land": land, "n": n} for n, land in enumerate("abaab")], step, batch_size=10)
     assert answers(result) == ["a0", "b1", "a2", "a3", "b4"] and len(api.asked) == 2
+
+
+@pytest.mark.parametrize("otherwise", ["ok", "empty", "reject"])
+def test_an_else_does_not_hide_an_outage_or_a_refused_key(api, otherwise):
+    step = ask(status=f"case response->>'state' when 'LATER' then 'retry' else '{otherwise}' end")
+    for says, message in [(Says(503, b"<html>"), "seems to be down"), (Says(401, {"error": 1}), "check its `auth`")]:
+        api.answer = lambda asked, says=says: says
+        with pytest.raises(Failure, match=message):
+            api.process(list("abcd"), step)
+    api.answer = lambda asked: Says(503)
+    assert answers(api.process(["a"], ask(status="if(http_status = 503, 'empty', 'empty')"))) == [None]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -29,24 +30,32 @@ class Resolver:
     def __init__(self, status: Expression | None, job: Job) -> None:
         self._status, self._job = status, job
         self._waiting: list[tuple[Reply, asyncio.Future[str]]] = []
-        self.resolve([])  # a mistake in the SQL shows before anything is paid for
+        # What it gives for an answer that it knows nothing of. A mistake in the SQL shows here, before anything is paid.
+        self._otherwise = status and self._evaluate(status, [Reply(200, b"", False)])[0][0]
+        if self._otherwise not in ("ok", "empty", "reject") or "http_status" in str(status).lower():
+            self._otherwise = None
+
+    def _evaluate(self, status: Expression, replies: Sequence[Reply]) -> tuple[list[Any], list[bool]]:
+        bodies = as_json(pa.array([reply.body if reply.is_json else None for reply in replies], TEXT))
+        rows = pa.table({"response": bodies, "http_status": pa.array([r.status for r in replies], pa.int32())})
+        values, errors = status.evaluate(numbered(rows, 0), self._job)
+        return values.to_pylist(), errors.mask.to_pylist() if errors else [False] * len(replies)
 
     def resolve(self, replies: Sequence[Reply]) -> list[str]:
         if self._status is None:
             return [usual(reply) for reply in replies]
-        bodies = as_json(pa.array([reply.body if reply.is_json else None for reply in replies], TEXT))
-        rows = pa.table({"response": bodies, "http_status": pa.array([r.status for r in replies], pa.int32())})
-        values, errors = self._status.evaluate(numbered(rows, 0), self._job)
-        words = values.to_pylist()
+        words, failed = self._evaluate(self._status, replies)
         if unknown := [word for word in words if word is not None and word not in STATUSES]:
             if f"'{unknown[0]}'" not in self._status.text:  # it is from an answer, and may be personal
                 raise Failure(f"`status` gave a value that is none of {', '.join(STATUSES)}")
             raise Failure(f"`status` gave `{unknown[0]}`, which is no status; {suggest(str(unknown[0]), STATUSES)}")
-        failed = errors.mask.to_pylist() if errors else [False] * len(words)
-        return [
-            FAILED if fails and usual(reply) == "ok" else word or usual(reply)
-            for reply, word, fails in zip(replies, words, failed, strict=True)
-        ]
+        return list(map(self._decided, map(usual, replies), words, failed))
+
+    def _decided(self, default: str, word: str | None, fails: bool) -> str:
+        if fails and default == "ok":
+            return FAILED
+        # An `else` is written with the API's own answers in mind, and must not pass an outage off as one.
+        return default if word is None or (word == self._otherwise and default in ("retry", "abort")) else word
 
     def soon(self, reply: Reply) -> asyncio.Future[str]:
         loop = asyncio.get_running_loop()
