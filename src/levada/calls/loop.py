@@ -44,7 +44,7 @@ def allow_connections(count: int) -> None:
 
 @contextmanager
 def promptly() -> Iterator[None]:
-    """By default the garbage collector and the other threads would keep answers waiting for much of the time."""
+    """By default the garbage collector and the other threads keep answers waiting: 1% each, with 1,000 in flight."""
     with ExitStack() as restore:
         if 0 < gc.get_threshold()[0] < _YOUNG_OBJECTS:
             restore.callback(gc.set_threshold, *gc.get_threshold())

@@ -17,7 +17,8 @@ class Suspects:
 
     @classmethod
     def of(cls, job: Job) -> "Suspects":
-        return job.resources.shared(cls, lambda: _kept(job.home / "suspects.json")) if job.home else cls(set())
+        home = job.home
+        return job.resources.shared(cls, lambda: _kept(home / "suspects.json")) if home else cls(set())
 
     def __init__(self, earlier: set[str]) -> None:
         self.earlier, self.latest = earlier, set[str]()

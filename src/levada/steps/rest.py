@@ -11,7 +11,8 @@ from levada.calls.line import UNASKED, Refused
 from levada.connectors.rest import RestResource
 from levada.connectors.rest.fetch import Answer, Fetcher, Pairing
 from levada.connectors.rest.pairing import JsonPath
-from levada.connectors.rest.request import Blueprint, HeaderName, Part, structure
+from levada.connectors.rest.part import Part, structure
+from levada.connectors.rest.request import Blueprint, HeaderName
 from levada.kit.batch import Scope
 from levada.kit.components import Step
 from levada.kit.expression import Expression

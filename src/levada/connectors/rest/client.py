@@ -13,8 +13,9 @@ from levada.base.version import VERSION
 from levada.calls import loop
 from levada.calls.line import Again, Refused, Resend
 from levada.connectors.rest.oauth import Tokens
+from levada.connectors.rest.part import escape
 from levada.connectors.rest.reply import Reply, is_json, wait_asked
-from levada.connectors.rest.request import Request, escape
+from levada.connectors.rest.request import Request
 from levada.connectors.rest.resource import RestResource
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -30,7 +31,7 @@ class Client:
         self._key = urlencode(auth.query()) if auth else ""
         self._tokens = Tokens(auth.oauth2, self._exchange) if auth and auth.oauth2 else None
         self._secrets: list[bytes] = []
-        self.conceal(resource.credential(), *resource.keys(), *self._proof.get("authorization", "").split()[1:])
+        self.conceal(resource.credential(), *resource.api_keys(), *self._proof.get("authorization", "").split()[1:])
         self._http = (
             ClientBuilder()
             .runtime_multithreaded(True)

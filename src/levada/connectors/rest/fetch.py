@@ -14,8 +14,9 @@ from levada.calls.line import UNASKED, Again, Line, Refused, Resend
 from levada.calls.suspects import Suspects
 from levada.connectors.rest.client import Client
 from levada.connectors.rest.pairing import JsonPath, pair
+from levada.connectors.rest.part import Row
 from levada.connectors.rest.reply import Reply
-from levada.connectors.rest.request import Blueprint, Request, Row
+from levada.connectors.rest.request import Blueprint, Request
 from levada.connectors.rest.resource import RestResource
 from levada.connectors.rest.status import FAILED, Resolver, usual
 from levada.kit.batch import Scope
@@ -64,7 +65,7 @@ class Fetcher:
         self._api, self._blueprint, self._status, self._pairing, self._scope = api, blueprint, status, pairing, scope
         self._build, self._resolver = blueprint.builder(job), Resolver(status, job)
         self._client = job.resources.shared((Client, api.name), lambda: Client(api))
-        self._client.conceal(*blueprint.keys())
+        self._client.conceal(*blueprint.api_keys())
         self._stores, self._suspects, self._line = Answers.for_paid(scope, api), Suspects.of(job), Line.of(job, api)
         self._matched = list(pairing.match) if pairing else []
         # A whole answer is judged again when it is used. A part cannot be, so how it was taken out is in its key.

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from levada.calls.line import Refused
-from levada.connectors.rest.request import Row
+from levada.connectors.rest.part import Row
 from levada.connectors.rest.values import dumps, loads, spell
 from levada.kit.fields import Parsed
 

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from levada.base import secrets
 from levada.calls.policy import Service
-from levada.connectors.rest.request import HeaderName, header_value, keep_variables, keys_among
+from levada.connectors.rest.part import keep_variables, keys_among
+from levada.connectors.rest.request import HeaderName, header_value
 from levada.kit.fields import Names, Secret, size
 from levada.kit.options import Mistake, Options
 
@@ -128,9 +129,9 @@ class RestResource(Service):
     )
 
     def credential(self) -> str:
-        return self.auth.secret if self.auth else next(iter(self.keys()), "")
+        return self.auth.secret if self.auth else next(iter(self.api_keys()), "")
 
-    def keys(self) -> list[str]:
+    def api_keys(self) -> list[str]:
         """The secrets in `headers` and in the query of `base_url`."""
         return keys_among([*self.headers.items(), *parse_qsl(urlsplit(self.base_url).query)])
 

@@ -30,7 +30,7 @@ class Resolver:
     def __init__(self, status: Expression | None, job: Job) -> None:
         self._status, self._job = status, job
         self._waiting: list[tuple[Reply, asyncio.Future[str]]] = []
-        # What it gives for an answer that it knows nothing of. A mistake in the SQL shows here, before anything is paid.
+        # What it gives for an answer that it knows nothing of. A mistake in the SQL shows before any request.
         self._otherwise = status and self._evaluate(status, [Reply(200, b"", False)])[0][0]
         if self._otherwise not in ("ok", "empty", "reject") or "http_status" in str(status).lower():
             self._otherwise = None
