@@ -208,3 +208,28 @@ def test_a_method_that_would_merge_keys_is_refused(project, method):
     project.pipeline(*steps, delta={"mode": "scd1", "key": "id"})
     project.write("inbox/a.csv", "day\n2026-01-01\n2026-02-01\n")
     assert "would merge different rows; use `hash`" in project.failure()
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("100", [pa.array([100]), pa.array([100.0]), pa.array([100]).cast(pa.decimal128(30, 2))]),
+        ("1.5", [pa.array(["1.5"]).cast(kind) for kind in (pa.float64(), pa.decimal128(9, 1), pa.decimal128(9, 4))]),
+        (
+            "2026-03-10",
+            [
+                pa.array([date(2026, 3, 10)]).cast(kind)
+                for kind in ("date32", "timestamp[us]", pa.timestamp("ns", "UTC"))
+            ],
+        ),
+        (
+            "2026-03-10 09:30:00.25",
+            [pa.array(["2026-03-10 09:30:00.25"]).cast(f"timestamp[{u}]") for u in ("us", "ns")],
+        ),
+        ('{"a":1}', [pa.array([{"a": 1}]), pa.array([{"a": 1, "b": None}])]),
+    ],
+)
+def test_a_hash_outlasts_a_widening_of_its_column(text, columns):
+    for values in columns:
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+        assert anonymized({"v": "sha256"}, v=values) == {"v": [sha(text), None]}

@@ -19,7 +19,8 @@ from levada.kit.fields import Secret
 from levada.kit.options import Mistake
 from levada.kit.rows import Chunks, Errors, Spool
 from levada.types import json
-from levada.types.convert import Converted, convert, to_text
+from levada.types.canonical import spelled
+from levada.types.convert import Converted, convert
 from levada.types.names import JSON, NULL, TEXT, TIMESTAMPTZ, is_moment, is_number
 from levada.types.nested import Rewrite, ways
 
@@ -96,7 +97,7 @@ class Anonymize(Step):
             return _start_of_year(name, values, scope)
         if self.columns[name] != "mask" and values.type == pa.binary():
             return Converted(self._digest(name, values), None)
-        text = sql.column("hex(v)", values) if values.type == pa.binary() else to_text(values)
+        text = sql.column("hex(v)", values) if values.type == pa.binary() else spelled(values)
         result = sql.column(_MASK, text) if self.columns[name] == "mask" else self._digest(name, text)
         # Before `cdc`, the mark of an unchanged value is still in the value's place.
         marks = either(*(where(pc.equal(text, mark)) for mark in _MARKS))

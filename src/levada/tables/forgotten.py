@@ -13,8 +13,8 @@ from levada.base import sql, storage
 from levada.base.arrays import Mask, find, require, where, whole
 from levada.base.errors import Failure
 from levada.kit.batch import Scope
-from levada.types.convert import to_text
-from levada.types.names import TEXT, is_number
+from levada.types.canonical import spelled
+from levada.types.names import TEXT
 
 FORMAT = 1
 
@@ -59,10 +59,3 @@ class Forgotten:
 def leaves(rows: pa.Table) -> pa.Table:
     """With the fields of structs as columns of their own, by dotted name."""
     return leaves(rows.flatten()) if any(map(pa.types.is_struct, rows.schema.types)) else rows
-
-
-def spelled(values: pa.ChunkedArray) -> pa.Array:
-    """Alike before and after a column of whole numbers widens."""
-    text = to_text(values)
-    is_fraction = is_number(values.type) and not pa.types.is_integer(values.type)
-    return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1") if is_fraction else text

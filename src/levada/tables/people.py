@@ -14,9 +14,10 @@ from levada.base import sql
 from levada.base.arrays import Mask, either, find, require, where, whole
 from levada.base.errors import Failure, Invalid
 from levada.base.usersql import Select
-from levada.tables.forgotten import leaves, spelled
+from levada.tables.forgotten import leaves
 from levada.tables.side import fields_of
 from levada.types import json
+from levada.types.canonical import spelled
 from levada.types.convert import convert
 from levada.types.names import TEXT
 
