@@ -465,3 +465,20 @@ def test_sql_computes_nothing_from_an_unchanged_value(project, columns, rejected
     before = project.rows()
     assert load(project, event("u", 2, id=1, body=UNCHANGED))["rejected"] == rejected
     assert project.rows() == before
+
+
+def test_a_key_that_only_some_rows_change_needs_whole_deletes(project):
+    project.pipeline(CDC, {"anonymize": {"columns": {"id": "sha256"}}, "when": "area = 'EU'"}, delta=SCD1)
+    load(project, event("c", 1, id="a", area="EU"), event("c", 2, id="b", area="US"), event("c", 3, id="c", area="US"))
+    load(project, event("d", 4, id="a", area="EU"), event("d", 5, id="b", area="US"))
+    assert project.column("id") == ["c"]
+    project.write("inbox/last.ndjson", ndjson(event("d", 6, id="c")))
+    assert "REPLICA IDENTITY FULL" in project.failure()
+
+
+def test_a_delete_is_anonymised_whatever_its_condition_says(project):
+    project.pipeline(CDC, {"anonymize": {"columns": {"email": "sha256"}}, "when": "area = 'EU'"}, delta=SCD1)
+    load(
+        project, event("c", 1, id=1, email="ann@private", area="EU"), event("d", 2, id=1, email="ann@private", area="")
+    )
+    assert not any(b"@private" in (project.root / "out" / name).read_bytes() for name in project.files("out"))

@@ -78,9 +78,17 @@ def _chosen(step: StepSpec, scope: Scope, rows: pa.Table) -> tuple[pa.Table, pa.
         rows = judged.select(rows.column_names)
     if (removals := changes.removals(rows)) is not None and step.action.skips_removals:
         return rows, pc.and_not(holds, removals)
-    if removals is not None and step.when and step.action.anonymizes:  # nor must a delete that holds too little to tell
-        verdicts = step.when.evaluate(judged, scope.job)[0]
-        return rows, pc.or_(holds, pc.and_(removals, verdicts.is_null()))
+    if removals is None or not step.when:
+        return rows, holds
+    in_doubt = pc.and_(removals, step.when.evaluate(judged, scope.job)[0].is_null())
+    key = next(filter(scope.feeds_key, step.action.writes() or ()), None)
+    if key and pc.any(pc.and_(in_doubt, pc.equal(rows[changes.OP], changes.DELETE))).as_py():
+        raise Failure(
+            f"a delete holds too little for `when` to tell what became of its key `{key}`; "
+            "remove `when`, or set REPLICA IDENTITY FULL"
+        )
+    if step.action.anonymizes:  # a delete may have stand-ins for the values that the condition reads
+        return rows, pc.or_(holds, removals if scope.key and not key else in_doubt)
     return rows, holds
 
 
