@@ -112,6 +112,7 @@ def test_a_type_holds_every_value(project, monkeypatch, cells, expected, late):
         ("id;v;n\n1;59.329;12,5\n", "decimal", ".", 59.329),
         ('id,v\n1,1.250\n2,"3,05"\n', "decimal", ".", 1.25),
         ("Full list\nid,v\nx,a\n", "skip", 1, "a"),
+        ('{"id": 1, "v": "a"}\n', "format", "json", "a"),
         ("1,a\n2,b\n", "header", ["id", "v"], "a"),
         ("v\nSmith, Ann\nWu, Bo\n", "delimiter", "none", "Smith, Ann"),
     ],

@@ -43,6 +43,8 @@ def parse(source: Input, text: Iterator[bytes], delimiter: str | None, options: 
     lines = _sample(head, options.skip + _SAMPLE_LINES)
     if any(b"\0" in line for line in lines[:1]):
         raise not_text(options)
+    if head.startswith(b'{"') and source.options.format is None:
+        raise Unreadable("the file looks like JSON; set `format: json`")
     layout = find_layout([line.decode() for line in lines], options, delimiter)
     if layout is None:
         if re.search(rb"[^\s,;|]", head[sum(map(len, lines)) :]) or any(text):

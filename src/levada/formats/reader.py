@@ -86,7 +86,7 @@ class ReaderOptions(Options):
         elif self.format not in (None, "protobuf"):
             yield Mistake(f"`proto` describes protobuf, and the format is {self.format}", "proto")
         elif not all(map(find_spec, ("ptars", "grpc_tools"))):
-            yield Mistake("reading protobuf needs an extra: pip install 'levada[protobuf]'", "proto")
+            yield Mistake("reading protobuf needs an extra; install Levada again as levada[protobuf]", "proto")
         else:
             try:
                 _ = self.decoder

@@ -96,7 +96,7 @@ class Keyed(Service):
 
     def require_driver(self, module: str) -> None:
         if find_spec(module) is None:
-            raise Failure(f"the resource `{self.name}` needs {module}; run: pip install 'levada[{self.kind}]'")
+            raise Failure(f"the resource `{self.name}` needs {module}; install Levada again as levada[{self.kind}]")
 
 
 def password_in(url: str) -> str:
