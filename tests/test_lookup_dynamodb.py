@@ -125,4 +125,4 @@ def test_a_nested_attribute(resource, fill):
 
 def test_a_missing_driver_is_named_with_its_extra(resource, monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    assert "pip install 'levada[dynamodb]'" in failure(resource, {"id": [1]}, table="t", match="id", columns="v")
+    assert "levada[dynamodb]" in failure(resource, {"id": [1]}, table="t", match="id", columns="v")

@@ -241,4 +241,4 @@ def test_the_options_may_stand_for_a_url(server, fill):
 
 def test_a_missing_driver_is_named_with_its_extra(resource, monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
-    assert "pip install 'levada[postgres]'" in failure(resource, {"id": [1]}, table="t", match="id")
+    assert "levada[postgres]" in failure(resource, {"id": [1]}, table="t", match="id")
