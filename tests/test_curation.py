@@ -321,3 +321,30 @@ def test_a_time_in_unknown_units_stops_the_first_stage_until_its_rule_names_them
     assert "timestamp_ms" in project.failure(file=FILE)
     configure(project, rules=[rule("born", "start_of_year", "timestamp_ms")]).run(FILE)
     assert project.column("born")[0].isoformat().startswith("1985-01-01T00:00")
+
+
+def test_an_older_full_load_is_refused_through_the_stages(project):
+    configure(project, "generic", "full", path="inbox/{{ ds }}")
+    for day in (1, 2):
+        project.write(f"inbox/2026-03-0{day}/a.json", ndjson({"id": 1, "name": "Ana", "day": day}))
+    project.run(FILE, date="2026-03-02")
+    assert "load the dates in order" in project.failure(file=FILE, date="2026-03-01")
+    assert project.column("day") == [2]
+
+
+def test_a_full_load_without_rows_reaches_the_table(project):
+    configure(project, "generic", "full", format="csv")
+    for content, ids in (("id,name\n1,Ana\n", [1]), ("id,name\n", []), ("id,name\n2,Bo\n", [2])):
+        project.write("inbox/a.csv", content)
+        project.run(FILE)
+        assert project.column("id") == ids
+
+
+def test_a_key_that_a_reject_spared_stays_when_the_next_run_finds_no_file(project):
+    configure(project, "generic", "full", format="csv", wait="0s")
+    for last in ("2,Bo", '2,"Bo'):
+        path = project.write("inbox/a.csv", f"id,name\n1,Ana\n{last}\n")
+        project.run(FILE)
+    path.unlink()
+    project.run(FILE)
+    assert project.column("id") == [1, 2]

@@ -140,8 +140,10 @@ class DeltaTarget(Target):
 
         assert self._source
         day = memory.day if (memory := recall(self._table)) else ""
-        is_older = job.date.isoformat() < day
-        if is_older and self._source.place(job) != self._source.place(replace(job, date=date.fromisoformat(day))):
+        if job.date.isoformat() >= day:
+            return
+        then = replace(job, date=date.fromisoformat(day))
+        if job.is_fed_by_date or self._source.place(job) != self._source.place(then):
             raise Failure(
                 f"the table holds the full load of {day}, and that of {job.date} would pass for a later one; "
                 "load the dates in order, into a new path"

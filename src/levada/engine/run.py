@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 from levada.base import secrets, sql
@@ -24,10 +24,10 @@ def run(
     """The summary, and what made the run fail if it did. `private` says that a later stage anonymises the rows."""
     job, began, error = job_for(spec), time.monotonic(), None
     summary, protocol = Summary(spec.name, started=datetime.now(UTC).isoformat(timespec="milliseconds")), None
-    upstream: dict[Path, bool] = {}
+    upstream, lacks_rows, is_dated = dict[Path, bool](), False, False
 
     def stage_job(stage: PipelineSpec) -> Job:
-        return replace(job_for(stage), upstream=upstream)
+        return replace(job_for(stage), upstream=upstream, is_fed_by_date=is_dated)
 
     for number, stage in enumerate(spec.pipelines() if spec.stages else (), 1):
         later = (step.action for later in spec.stages[number:] for step in later.steps)
@@ -36,7 +36,11 @@ def run(
         summary.stages.append(part)
         if error:
             break
-        upstream |= dict.fromkeys(stage.sink.open(job_for(stage)).paths, summary.rejected > 0)
+        own = job_for(stage)
+        if stage.source and not stage.source.incremental:
+            lacks_rows |= not part.batches  # its output is then that of some earlier run
+            is_dated |= stage.source.place(own) != stage.source.place(replace(own, date=date.min))
+        upstream |= dict.fromkeys(stage.sink.open(own).paths, lacks_rows or summary.rejected > 0)
     if not spec.stages:
         job.emit(Started(spec.name))
         try:

@@ -30,7 +30,9 @@ class Job:
     """The pipeline's files and what it writes, which a source must not take for input."""
     resources: Resources = field(default_factory=Resources)
     upstream: Mapping[Path, bool] = field(default_factory=dict)
-    """The outputs of the run's earlier stages, each with whether it lacks rows that were rejected on the way."""
+    """The outputs of the run's earlier stages, each with whether it may lack rows that were rejected or not read."""
+    is_fed_by_date: bool = False
+    """Whether an earlier stage loads in full from a place that depends on the run's date."""
     home: Path | None = None
     """The folder of this pipeline's own state, which is in the table if the sink is one. `apply` has none."""
 

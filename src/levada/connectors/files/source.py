@@ -91,7 +91,9 @@ class FilesSource(Source, ReaderOptions):
         room = f"{time.time_ns():x}" if self.archive else None
         files = sorted([*(file[:2] for file in left), *((name, room) for name in names)], key=lambda file: file[0])
         lacks_rows = any(lacks for path, lacks in job.upstream.items() if path.is_relative_to(selection.start))
-        return {"files": files, "partial": lacks_rows or len(settled) < len(arrived)} if files else None
+        is_partial = lacks_rows or len(settled) < len(arrived)
+        was_emptied = selection.start in job.upstream and not (self.incremental or is_partial)
+        return {"files": files, "partial": is_partial} if files or was_emptied else None
 
     def read(self, plan: Json, memory: Json, scope: Scope) -> Delivery:
         selection = select(self.path, scope.job)
@@ -110,7 +112,8 @@ class FilesSource(Source, ReaderOptions):
                 refuse(file, scope)
                 ledger.refuse(file.name, file.stat, self._reader_digest())
         scope.batch.partial = plan["partial"] or sum(file.done for file in files) < len(plan["files"])
-        if not self.incremental and not any(file.done and file.content and file.content.size for file in files):
+        has_content = any(file.done and file.content and file.content.size for file in files)
+        if plan["files"] and not (self.incremental or has_content):
             causes = (f"{f.shown}: {f.error.reason if scope.private else f.error}" for f in files if f.error)
             raise Failure(f"no file of this full load can be read ({next(causes, 'they are empty, gone or changing')})")
         held = [Held(f.name, f.room, [f.stat.st_size, f.stat.st_mtime_ns] if f.done else None) for f in files if f.room]
