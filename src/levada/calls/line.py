@@ -62,7 +62,7 @@ class _Order:
     requests: Sequence[Any]
     results: list[Any]
     left: int
-    failed_before: Callable[[Any], bool]
+    failed_before: Callable[[Any], bool] | None
     begun: int = 0
     future: Future[list[Any]] = field(default_factory=Future)
 
@@ -109,7 +109,7 @@ class Line:
         self,
         attempt: Callable[[A], Awaitable[B]],
         requests: Sequence[A],
-        failed_before: Callable[[A], bool] = lambda request: False,
+        failed_before: Callable[[A], bool] | None = None,
     ) -> Future[list[B | Refused]]:
         """Returns at once. The results are in the order of the requests, and in a dry run they are all `UNASKED`.
 
@@ -253,10 +253,13 @@ class Line:
         down = f"`{self._service.name}` seems to be down ({fault.reason}); run again when it is back"
         if fault.sign == "unreachable":
             raise Failure(down)
-        if not call.order.failed_before(call.order.requests[call.index]) and self._answered <= call.first_failed:
+        failed_before = call.order.failed_before
+        is_known = failed_before and failed_before(call.order.requests[call.index])
+        if not is_known and self._answered <= call.first_failed:
             self._doubts += 1
         is_last = len(self._unfinished) == call.order.left == 1
         if self._doubts >= (_OUTAGE if self._answered or self.usage.hits else _OUTAGE_FROM_THE_START) or (
             self._doubts and is_last and fault.sign == "busy" and not self._answered
         ):
-            raise Failure(f"{down}. If it is up, these rows are at fault, and are rejected when they fail again")
+            hint = ". If it is up, these rows are at fault, and are rejected when they fail again"
+            raise Failure(down + hint if failed_before else down)

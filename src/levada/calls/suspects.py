@@ -16,9 +16,9 @@ class Suspects:
     """The requests that have run out of tries, in this run and back to the last that ended well."""
 
     @classmethod
-    def of(cls, job: Job) -> "Suspects":
+    def of(cls, job: Job) -> "Suspects | None":
         home = job.home
-        return job.resources.shared(cls, lambda: _kept(home / "suspects.json")) if home else cls(set())
+        return job.resources.shared(cls, lambda: _kept(home / "suspects.json")) if home else None
 
     def __init__(self, earlier: set[str]) -> None:
         self.earlier, self.latest = earlier, set[str]()
