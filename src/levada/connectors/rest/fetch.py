@@ -28,7 +28,7 @@ Answer = bytes | Refused
 """JSON, or no bytes for `empty`."""
 _Results = Future[list[list[Answer] | Refused]]
 
-_CHUNKS_AHEAD, _MOST_REDIRECTS, _FUTILE_HALVINGS = 2, 10, 30
+_CHUNKS_AHEAD, _MOST_REDIRECTS, _FUTILE_HALVINGS, _MOST_WASTED = 2, 10, 30, 20
 
 
 class Pairing(NamedTuple):
@@ -73,7 +73,7 @@ class Fetcher:
         self._context = digest(f"{api.identity()} {taking}").hex()
         self._window = deque[_Chunk]()
         self._refused: dict[bytes, Refused] = {}
-        self._done = self._reused = self._halvings = 0
+        self._done = self._reused = self._halvings = self._wasted = 0
 
     def run(self, chunks: Chunks) -> Iterator[tuple[pa.Table, list[Answer]]]:
         """Later chunks are being fetched while the caller works on this one."""
@@ -187,31 +187,40 @@ class Fetcher:
             ask.request, ask.redirects = self._client.redirect(ask.request, reply), ask.redirects + 1
             raise Resend(f"HTTP {reply.status}")
         status = await self._resolver.soon(reply) if self._status else usual(reply)
+        if status.startswith(FAILED):
+            return self._unusable(ask, Refused(FAILED, status.removeprefix(FAILED) or reply.excerpt))
         if status not in ("ok", "empty"):
             raise self._fault(status, reply)
         if status == "ok" and reply.body and not reply.is_json:
             return [Refused("the answer is not JSON", reply.excerpt)] * len(ask.keys)
-        self._done += len(ask.keys)
         body = reply.body if status == "ok" else b""
         if not self._pairing:
             self._store(ask.keys[0], b"%03d%s" % (reply.status, reply.body if reply.is_json else b""))
+            self._done += 1
             return [body]
         try:
             answers = pair(body, ask.rows, *self._pairing) if body else [b""] * len(ask.keys)
-        except Refused as refusal:  # it has been paid for, and smaller requests would fare no better
-            return [refusal.with_traceback(None)] * len(ask.keys)
+        except Refused as refusal:
+            return self._unusable(ask, refusal.with_traceback(None))
+        self._done += len(ask.keys)
         for key, answer in zip(ask.keys, answers, strict=True):
             if isinstance(answer, bytes):
                 self._store(key, answer)
         return list(answers)
+
+    def _unusable(self, ask: _Ask, why: Refused) -> list[Answer]:
+        """If the step can use no answer at all, its own options are at fault, and it must stop paying for more."""
+        self._wasted += 1
+        if self._wasted >= _MOST_WASTED and not (self._done or self._reused):
+            said = f" ({why.detail})" if why.detail and not self._scope.private else ""
+            raise Failure(f"none of the first {_MOST_WASTED} answers could be used: {why.reason}{said}")
+        return [why] * len(ask.keys)
 
     def _store(self, key: bytes, answer: bytes) -> None:
         for store in self._stores:
             store.add(key, answer)
 
     def _fault(self, status: str, reply: Reply) -> Exception:
-        if status == FAILED:
-            return Refused("cannot compute `status` for the answer", reply.excerpt)
         reason = f"HTTP {reply.status}" + ("" if status == usual(reply) else f", for which `status` gave `{status}`")
         if status == "reject":
             return Refused(reason, reply.excerpt)

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from levada.base.errors import Failure, suggest
 from levada.connectors.rest.reply import Reply
@@ -15,8 +17,8 @@ from levada.types.json import as_json
 from levada.types.names import TEXT
 
 STATUSES = ("ok", "empty", "retry", "reject", "abort")
-FAILED = "failed"
-"""The SQL gave an error for this answer."""
+FAILED = "cannot compute `status` for the answer"
+"""Stands in for a status, and is followed by the SQL's error."""
 _GATHER = 0.002  # one query for all answers of this time costs about what a query for one does
 
 
@@ -35,11 +37,15 @@ class Resolver:
         if self._otherwise not in ("ok", "empty", "reject") or "http_status" in str(status).lower():
             self._otherwise = None
 
-    def _evaluate(self, status: Expression, replies: Sequence[Reply]) -> tuple[list[Any], list[bool]]:
+    def _evaluate(self, status: Expression, replies: Sequence[Reply]) -> tuple[list[Any], dict[int, str]]:
         bodies = as_json(pa.array([reply.body if reply.is_json else None for reply in replies], TEXT))
         rows = pa.table({"response": bodies, "http_status": pa.array([r.status for r in replies], pa.int32())})
         values, errors = status.evaluate(numbered(rows, 0), self._job)
-        return values.to_pylist(), errors.mask.to_pylist() if errors else [False] * len(replies)
+        if errors is None:
+            return values.to_pylist(), {}
+        details = errors.details.to_pylist() if errors.details else repeat(None)
+        places = pc.indices_nonzero(errors.mask).to_pylist()
+        return values.to_pylist(), {n: f"{FAILED}{text or ''}" for n, text in zip(places, details, strict=False)}
 
     def resolve(self, replies: Sequence[Reply]) -> list[str]:
         if self._status is None:
@@ -49,11 +55,11 @@ class Resolver:
             if f"'{unknown[0]}'" not in self._status.text:  # it is from an answer, and may be personal
                 raise Failure(f"`status` gave a value that is none of {', '.join(STATUSES)}")
             raise Failure(f"`status` gave `{unknown[0]}`, which is no status; {suggest(str(unknown[0]), STATUSES)}")
-        return list(map(self._decided, map(usual, replies), words, failed))
+        return list(map(self._decided, map(usual, replies), words, map(failed.get, range(len(words)))))
 
-    def _decided(self, default: str, word: str | None, fails: bool) -> str:
-        if fails and default == "ok":
-            return FAILED
+    def _decided(self, default: str, word: str | None, failure: str | None) -> str:
+        if failure and default == "ok":
+            return failure
         # An `else` is written with the API's own answers in mind, and must not pass an outage off as one.
         return default if word is None or (word == self._otherwise and default in ("retry", "abort")) else word
 
