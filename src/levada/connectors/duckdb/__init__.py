@@ -26,7 +26,7 @@ class DuckDb(Keyed, ReaderOptions):
 
     def database(self, job: Job, file: Path | None) -> duckdb.DuckDBPyConnection:
         """The run's connection to the file, or to an empty database."""
-        return job.resources.shared((DuckDb, self.name), lambda: closing(connect(file, job.memory // 4)))
+        return job.resources.shared((DuckDb, self.name, file), lambda: closing(connect(file, job.memory // 4)))
 
     def finder(self, job: Job, question: Question) -> Finder:
         if is_database(path := self.path.resolve(job)):

@@ -11,7 +11,7 @@ from levada.connectors.keyed import Finder, Found, Question, as_key
 from levada.types.convert import simplify
 from levada.types.reading import Reading
 
-_AS_TEXT = ("hugeint", "uhugeint", "bignum", "bit", "time with time zone")  # Arrow has no type for all their values
+_AS_TEXT = ("hugeint", "uhugeint", "bignum", "bit", "time with time zone", "union")  # no plain type holds all values
 _TABLES = """
     select table_catalog, table_schema, table_name, table_type = 'BASE TABLE' from information_schema.tables
     where table_catalog = current_database()"""
