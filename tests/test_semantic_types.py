@@ -213,3 +213,8 @@ def test_a_subquery_gives_each_row_its_own_value():
     step = {"derive": {"twice": "(select max(x) * 2 from (select n as x) where x % 3 > 0)"}}
     output = through(step, n=range(50_000)).output
     assert output["twice"].to_pylist() == [n * 2 if n % 3 else None for n in range(50_000)]
+
+
+@pytest.mark.parametrize("kind", ["organization_name", "postal_address"])
+def test_a_spreadsheets_word_for_nothing_is_invalid(kind):
+    assert semantic.normalise(kind, pa.array(["N/A", "#N/A"])).null_count == 2

@@ -25,6 +25,7 @@ _COMMON_PAIRS = "ab ag as bv co kg kk lp nv ou oy sa se sl ug ао"
 _ALSO_WORDS = "ans cio coop dat ent etat fie private sad sal sem sep ses spa teo tov unlimited vat"
 _DOTTED_ONLY = {form for form in _FORMS if len(form) < 3} - set(_COMMON_PAIRS.split()) | set(_ALSO_WORDS.split())
 
+_PLACEHOLDERS = ("n/a", "#n/a")  # other words for nothing, such as "None", are some company's name
 _LONGEST_FORM = 50  # characters
 _EAST_ASIAN = r"株式会社|有限会社|合同会社|股份有限公司|有限责任公司|有限公司|주식회사|\(株\)|\(주\)"
 _ATTACHED = re.compile(f"^(?:{_EAST_ASIAN}|(?:ооо|оао|зао|пао|ао) )|(?:{_EAST_ASIAN})$")
@@ -37,7 +38,7 @@ def normalise(text: str) -> str | None:
     name = _trimmed(_ATTACHED.sub("", name)) or name
     while shorter := _without_form(name):
         name = shorter
-    return name if any(map(str.isalnum, name)) else None
+    return name if any(map(str.isalnum, name)) and name not in _PLACEHOLDERS else None
 
 
 def _without_form(name: str) -> str | None:

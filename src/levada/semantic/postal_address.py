@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-_PLACEHOLDERS = {"n/a", "n.a.", "na", "none", "null", "nan", "unknown", "undefined", "tbd", "not available"}
+_PLACEHOLDERS = {"n/a", "#n/a", "n.a.", "na", "none", "null", "nan", "unknown", "undefined", "tbd", "not available"}
 
 
 def normalise(text: str) -> str | None:
