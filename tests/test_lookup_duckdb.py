@@ -142,7 +142,9 @@ def test_a_union_is_text_and_each_date_has_its_own_database(project):
             database.execute(f"create table t as select 1 id, union_value(n := {day}) v")
         project.write(f"inbox/2026-01-0{day}/a.csv", f"day,id\n{day},1\n")
     step = {"lookup": {"resource": "db", "table": "t", "match": "id"}}
-    project.pipeline(step, files={"path": "inbox/{{ run.date }}"}, resources={"db": {"duckdb": "{{ run.date }}.duckdb"}})
+    project.pipeline(
+        step, files={"path": "inbox/{{ run.date }}"}, resources={"db": {"duckdb": "{{ run.date }}.duckdb"}}
+    )
     project.kill("planned", date="2026-01-01")
     project.run(date="2026-01-02")
     assert project.column("v") == ["1", "2"]

@@ -92,6 +92,7 @@ def test_rows_that_look_like_an_outage_are_rejected_when_they_fail_again(project
     project.pipeline(ask(), resources=api.resources())
     drop(project, "a", *range(rows))
     assert "seems to be down" in project.failure()
+    assert project.command("run", "--dry-run").code == 0
     assert project.run().rejected == rows
 
 

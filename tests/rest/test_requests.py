@@ -243,7 +243,10 @@ def test_an_else_does_not_hide_an_outage_or_a_refused_key(api, otherwise):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"status": "if(response->'echo' = 'x', 'ok', 'empty')"}, "compute `status`.*JSON"), ({"split": "$.no"}, "split")],
+    [
+        ({"status": "if((response->'echo') = 'x', 'ok', 'empty')"}, "compute `status`.*JSON"),
+        ({"split": "$.no"}, "split"),
+    ],
 )
 def test_a_step_that_can_use_no_answer_stops_paying(api, options, message):
     with pytest.raises(Failure, match=f"none of the first 20 answers could be used: .*{message}"):

@@ -17,8 +17,9 @@ class Suspects:
 
     @classmethod
     def of(cls, job: Job) -> "Suspects | None":
-        home = job.home
-        return job.resources.shared(cls, lambda: _kept(home / "suspects.json")) if home else None
+        if (home := job.home) is None or job.resources.dry:
+            return None
+        return job.resources.shared(cls, lambda: _kept(home / "suspects.json"))
 
     def __init__(self, earlier: set[str]) -> None:
         self.earlier, self.latest = earlier, set[str]()

@@ -176,8 +176,9 @@ class Fetcher:
             refused += self._collect(halves, self._submit(halves), known)
 
     def _submit(self, asks: list[_Ask]) -> _Results:
-        known = self._suspects
-        return self._line.submit(self._attempt, asks, known and (lambda ask: known.repeats(digest(repr(ask.keys)))))
+        if (known := self._suspects) is None:
+            return self._line.submit(self._attempt, asks)
+        return self._line.submit(self._attempt, asks, lambda ask: known.repeats(digest(repr(ask.keys))))
 
     async def _attempt(self, ask: _Ask) -> list[Answer]:
         reply = await self._client.send(ask.request, ask.redirects > 0)
