@@ -161,6 +161,11 @@ def test_struct_fields_that_differ_only_in_case_are_both_kept(project):
     assert project.column("v") == [{"a": 1, "A_2": 2}]
 
 
+def test_text_cells_are_spelled_as_in_csv(project):
+    load(project, "a.xlsx", workbook(Sheet=[["a", "b"], ["1.200", "1.249,5"]]))
+    assert project.rows() == [{"a": 1200, "b": 1249.5}]
+
+
 def test_number_cells_are_never_respelled(project):
     load(project, "a.xlsx", workbook(Sheet=[["id", "a", "b"], [1, 1.234, 1.234], [2, "n/a", "1,5"]]))
     assert project.rows() == [{"id": 1, "a": "1.234", "b": 1.234}, {"id": 2, "a": "n/a", "b": 1.5}]

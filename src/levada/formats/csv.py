@@ -20,7 +20,6 @@ from levada.formats.layout import Layout, find_layout, split_record
 from levada.formats.output import write_lines
 from levada.formats.reader import ReaderOptions
 from levada.formats.records import Block, blocks, count_lines
-from levada.formats.spelling import SHEET
 from levada.types.convert import convert, to_text
 from levada.types.names import TEXT
 
@@ -50,7 +49,7 @@ def parse(source: Input, text: Iterator[bytes], delimiter: str | None, options: 
         if re.search(rb"[^\s,;|]", head[sum(map(len, lines)) :]) or any(text):
             raise Unreadable(f"no table starts in the first {len(lines)} lines; set `skip`")
         return
-    source.delimiter, source.titles = layout.delimiter if source.counts_lines else SHEET, layout.titles
+    source.delimiter, source.titles = source.delimiter or layout.delimiter, layout.titles
     units = [Broken(layout.lines, _UNITS, lines[layout.lines - 1].decode().rstrip())] if layout.has_units else []
     body = head[sum(map(len, lines[: layout.lines])) :]
     yield partial(Piece, _empty(layout), layout.lines, broken=units)
@@ -150,7 +149,7 @@ def _mend(
                 {**{name: cell or None for name, cell in zip(layout.names, cells, strict=False)}, _NUMBER: number}
             )
         else:
-            reason = f"the line has {row.actual_columns} fields, and the header {row.expected_columns}"
+            reason = f"the header has {row.expected_columns} fields, and the line has {row.actual_columns}"
             broken.append(Broken(number, reason, row.text))
     if mended:
         rows = pa.concat_tables([rows, pa.Table.from_pylist(mended, rows.schema)]).sort_by(_NUMBER)

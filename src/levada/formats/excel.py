@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
@@ -12,8 +13,10 @@ from levada.base.arrays import find
 from levada.base.errors import Unreadable, suggest
 from levada.formats.csv import parse
 from levada.formats.input import BLOCK, Input, Tasks
+from levada.formats.spelling import SHEET
 
 Cells = list[list[Any]]
+_THREE_PLACES = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 
 
 def read(source: Input) -> Tasks:
@@ -23,6 +26,8 @@ def read(source: Input) -> Tasks:
             cells = _sheet(book, source)
         except CalamineError as error:
             raise Unreadable("the file is not a whole workbook", str(error)) from None
+    if any(type(cell) is float and _THREE_PLACES.fullmatch(repr(cell)) for row in cells for cell in row):
+        source.delimiter = SHEET
     return parse(
         source,
         _as_csv(cells),

@@ -12,8 +12,8 @@ from levada.base.errors import Unreadable
 from levada.kit.rows import numbers_of, parts_of
 from levada.types import moments, numbers
 
-SHEET = ""
-"""Stands for the delimiter of a workbook, whose number cells are always spelled with a point."""
+SHEET = "sheet"
+"""Stands for the delimiter of a workbook that has number cells such as 1.234, which are beyond doubt."""
 _FIRST, _SECOND, _GROUPED = range(3)
 
 Values = Iterator[tuple[pa.Array, pa.Array]]

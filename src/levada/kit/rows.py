@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 
 from levada.base.scratch import Held, Scratch
 from levada.base.sql import CHUNK_ROWS
-from levada.base.threads import in_parallel
-from levada.types.merge import common_type, conform, merge_fields
+from levada.types.merge import conform, holding, merge_fields
 from levada.types.names import TEXT
 
 AT = "_levada_at"
@@ -116,11 +115,7 @@ class Spool:
         """Types that hold every value. Text is the last resort."""
         if self._schema is None:
             schema = merge_fields(dict.fromkeys(held.schema for held in self._held))
-            others = (held for held in self._held if held.schema != schema)
-            lossy = {
-                name for lost in in_parallel(lambda held: conform(held.load(), schema)[1], others) for name in lost
-            }
-            self._schema = pa.schema(f.with_type(common_type(f.type, TEXT)) if f.name in lossy else f for f in schema)
+            self._schema = holding(schema, (held.load() for held in self._held if held.schema != schema))
         return self._schema
 
     def read(self, columns: Sequence[str] | None = None) -> Chunks:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,8 +15,7 @@ from levada.kit.rows import Spool
 from levada.tables.schema import storable
 from levada.tables.snapshot import Change, Snapshot
 from levada.tables.write import needs_rewrite, rewrite, write
-from levada.types.merge import common_type, conform, merge_fields
-from levada.types.names import TEXT
+from levada.types.merge import conform, holding, merge_fields
 
 _TRIES = 20
 
@@ -47,10 +47,8 @@ def _publish(path: Path, spool: Spool, writer: str, number: int, replaces: str |
     if not spool.sizes:
         return
     schema = pa.schema((field.name, storable(field.type)) for field in merge_fields([table.schema, spool.schema]))
-    lossy = {name for rows in spool.read() for name in conform(rows, schema)[1]}
-    if needs_rewrite(table, schema):
-        lossy |= {name for file in table.files for rows in table.read(file) for name in conform(rows, schema)[1]}
-    schema = pa.schema(f.with_type(storable(common_type(f.type, TEXT))) if f.name in lossy else f for f in schema)
+    kept = (rows for file in table.files for rows in table.read(file)) if needs_rewrite(table, schema) else ()
+    schema = pa.schema(field.with_type(storable(field.type)) for field in holding(schema, chain(spool.read(), kept)))
     prefix = f"part-{number:06}-{os.urandom(8).hex()}"
     added = write(table, (conform(rows, schema)[0] for rows in spool.read()), (), prefix, memory)
     if replaces_all := needs_rewrite(table, schema):

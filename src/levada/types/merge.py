@@ -7,6 +7,7 @@ import pyarrow as pa
 from pyarrow import types as is_
 
 from levada.base.arrays import Mask, whole
+from levada.base.threads import in_parallel
 from levada.types.convert import convert
 from levada.types.names import JSON, NULL, TEXT, is_moment, is_number
 from levada.types.reading import PLAINLY, Reading
@@ -65,6 +66,12 @@ def merge_fields(groups: Iterable[Iterable[pa.Field]], rule: Rule = common_type)
         for field in group:
             found.setdefault(field.name.lower(), []).append(field)
     return pa.schema([(same[0].name, reduce(rule, (field.type for field in same))) for same in found.values()])
+
+
+def holding(schema: pa.Schema, chunks: Iterable[pa.Table]) -> pa.Schema:
+    """The schema, with text or JSON for each column in which it would lose a value."""
+    lossy = {name for lost in in_parallel(lambda rows: conform(rows, schema)[1], chunks) for name in lost}
+    return pa.schema(f.with_type(common_type(f.type, TEXT)) if f.name in lossy else f for f in schema)
 
 
 def conform(rows: pa.Table, schema: pa.Schema, reading: Reading = PLAINLY) -> tuple[pa.Table, dict[str, Mask]]:

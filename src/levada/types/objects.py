@@ -3,7 +3,6 @@
 import json
 from datetime import time
 from decimal import Decimal
-from functools import reduce
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from levada.base.arrays import whole
 from levada.base.errors import Failure
 from levada.types.convert import convert, simplify
 from levada.types.json import as_json
-from levada.types.merge import common_type
+from levada.types.merge import holding, merge_fields
 from levada.types.names import JSON, TEXT, plain
 
 
@@ -27,9 +26,8 @@ def from_objects(objects: list[Any]) -> pa.Array:
     if len(sorts) <= 1:
         return _alike(objects)
     parts = [_alike([value if type(value) is sort else None for value in objects]) for sort in sorts]
-    kind = reduce(common_type, (part.type for part in parts))
-    if any(convert(part, kind).lost is not None for part in parts):
-        kind = common_type(kind, TEXT)
+    tables = [pa.table({"value": part}) for part in parts]
+    kind = holding(merge_fields(table.schema for table in tables), tables).types[0]
     converted = [convert(part, kind) for part in parts]
     if any(part.lost is not None for part in converted):
         raise Failure("the values mix bytes with other types; return one or the other")
