@@ -131,7 +131,7 @@ class PipelineSpec(Options):
     alerts: list[Annotated[Alert, _of("alert")]] = Field([], description="Who is told how a run ended.")
     rejects: Rejects = Field(default_factory=Rejects, description="Where rejects go, and how many are too many.")
     state: Location | None = Field(
-        None, description="The folder for state, if the sink is not a table. Default: `.levada` beside the file."
+        None, description="For the cache, and the state of a sink that is no table. Default: `.levada` beside the file."
     )
     independent: bool = Field(
         False, description="Load files even though another pipeline has loaded the same ones into this sink."

@@ -19,7 +19,6 @@ from levada.kit.fields import ColumnType
 from levada.kit.rows import Chunks, Spool
 from levada.kit.summary import OUTCOMES
 from levada.kit.target import Target
-from levada.steps.cast import Cast
 from levada.types.convert import convert
 from levada.types.merge import conform
 
@@ -116,9 +115,10 @@ class Flow:
 
 
 def _expected(steps: Sequence[StepSpec]) -> dict[str, ColumnType]:
+    """The types that steps will ask for, of the columns that no step looks at before."""
     expected: dict[str, ColumnType] = {}
     for index, step in enumerate(steps):
-        for name, kind in step.action.columns.items() if isinstance(step.action, Cast) and not step.when else ():
+        for name, kind in () if step.when else step.action.asks_for().items():
             if all(_ignores(earlier, name) for earlier in steps[:index]):
                 expected[name.lower()] = kind
     return expected

@@ -13,6 +13,7 @@ import pyarrow as pa
 from levada.base.arrays import find
 from levada.base.threads import in_parallel
 from levada.kit.batch import Scope
+from levada.kit.fields import ColumnType
 from levada.kit.job import Job
 from levada.kit.options import Options
 from levada.kit.rows import Chunks
@@ -137,6 +138,10 @@ class Step(Component):
         """What becomes of a key column here, or None if that depends on more than the column."""
         written = self.writes()
         return None if written is None or find(written, column) else Followed(column)
+
+    def asks_for(self) -> Mapping[str, ColumnType]:
+        """The types that it gives to columns, so that a source need not infer others first."""
+        return {}
 
     def keys_checked_in_sink(self) -> Sequence[str]:
         """The columns that it compares with what an appending sink holds."""

@@ -29,6 +29,9 @@ class Cast(Step):
             scope.batch.declared[name.lower()] = kind.arrow
         return rows
 
+    def asks_for(self) -> dict[str, ColumnType]:
+        return self.columns
+
     def follow(self, column: str) -> Followed:
         if (name := find(self.columns, column)) is None:
             return Followed(column)
