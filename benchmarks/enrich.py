@@ -70,7 +70,7 @@ def gets(url):
         "Daft download": case.script("daft"),
         "dlt async transformer": case.script("dlt", "out/lake/items"),
     }
-    compare("20,000 GETs, 100 in flight, three fields to Delta", contenders)
+    compare("20,000 GETs, 100 in flight, three fields to Delta", contenders, 7)
 
 
 def slow(url):

@@ -86,7 +86,7 @@ def side_by_side(title, home, rounds):
 
 
 def peers():
-    side_by_side("5M CSV rows", drop("load-5m", 5_000_000), 3)
+    side_by_side("5M CSV rows", drop("load-5m", 5_000_000), 7)
 
 
 def small():
@@ -100,7 +100,7 @@ def api():
         return timed([sys.executable, "-c", "import levada; levada.load('pipeline.yaml').run()"], home)
 
     for title, home in (("10 rows", drop("load-10", 10)), ("5M rows", drop("load-5m", 5_000_000))):
-        compare(title, {"command": partial(levada, home), "Python": partial(through_python, home)})
+        compare(title, {"command": partial(levada, home), "Python": partial(through_python, home)}, 5)
 
 
 def files():

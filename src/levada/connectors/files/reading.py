@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, groupby
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -25,6 +26,7 @@ from levada.kit.events import Progress
 from levada.kit.rows import AT, at
 from levada.tables.files import NULL_FOLDER
 
+_SMALL = 64 << 10
 _BAD_ARCHIVE = (EOFError, zipfile.BadZipFile, lzma.LZMAError, zlib.error)
 _BAD_CONTENT = (Unreadable, pa.ArrowException, OSError, UnicodeError, *_BAD_ARCHIVE)
 
@@ -51,7 +53,10 @@ class File:
 
 
 def read_files(files: list[File], options: ReaderOptions, ledger: Ledger, intake: Intake, scope: Scope) -> None:
-    intake.take(_arrivals(in_parallel(_attempt, _tasks(files, options, ledger, scope))))
+    # Handing a small file to another thread takes longer than parsing it.
+    runs = groupby(_tasks(files, options, ledger, scope), lambda task: task[0].stat.st_size < _SMALL)
+    pieces = chain.from_iterable((map if is_small else in_parallel)(_attempt, tasks) for is_small, tasks in runs)
+    intake.take(_arrivals(pieces))
     repeats = []
     for file in files:
         assert file.content
