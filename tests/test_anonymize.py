@@ -233,3 +233,11 @@ def test_a_hash_outlasts_a_widening_of_its_column(text, columns):
     for values in columns:
         values = pa.concat_arrays([values, pa.nulls(1, values.type)])
         assert anonymized({"v": "sha256"}, v=values) == {"v": [sha(text), None]}
+
+
+def test_a_column_that_a_file_has_twice_does_not_slip_through(project):
+    project.pipeline({"anonymize": {"columns": {"email": "sha256"}}})
+    project.write("inbox/a.csv", "id,email,Email\n1,a@example.com,b@example.com\n")
+    assert "`Email_2` may be a second `email`" in project.failure()
+    project.pipeline({"anonymize": {"columns": {"email": "sha256", "email_2": "delete"}}}).run()
+    assert list(project.rows()[0]) == ["id", "email"]

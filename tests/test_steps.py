@@ -47,6 +47,7 @@ def python(body, **options):
         ),
         ({"derive": {"x": "$run_date::date > '2000-01-01'::date"}}, "x", [True] * 3, None),
         ({"derive": {"empty": "null", "x": "year(empty)"}}, "x", [None] * 3, None),
+        ({"derive": {"x": "if(random() < 2 and n = 0, error('no ' || id), id)"}}, "x", [1, 3], "no 2"),
         ({"derive": {"x": "[i + id for i in [1]]"}}, "x", [[2], [3], [4]], None),
         ({"derive": {"n": "n + 0.5"}, "when": "id = 2"}, "n", [4, Decimal("0.5"), None], None),
         ({"derive": {"name": "'x'"}, "when": "8 / n = 2", "name": "mark"}, "name", ["x", None], "Division"),

@@ -20,6 +20,8 @@ _IS_FRACTION = f"abs({_NUMBER} - round({_NUMBER})) > 1e-15 * greatest(1, abs({_N
 _REFUSED = "cast_to_type(_x || ' is not a whole number; use round() to round it', _x)"
 _HAS_OFFSET = r"typeof(_x) = 'VARCHAR' and regexp_matches(_x::varchar, ':\d\d(\.\d+)?[-+]\d\d')"
 _IN_UTC = "coalesce(cast_to_type(try_cast(_x::varchar as timestamptz)::timestamp::varchar, _x), _x)"
+# TRY refuses error(), and each failing row would then cost a query of its own.
+_ERROR = f"case when {sql.refusal('_x')} is null then null end"
 _UNGUARDED = {"random", "unnest"}  # a guard works its value out several times
 
 ON_FIRST_USE: dict[str, Callable[[str], None]] = {}
@@ -42,7 +44,13 @@ class Select:
         casts = [(node, guard) for node in _walk(guarded) if (guard := _guard_for(node))]
         for cast, guard in reversed(casts):
             cast["child"] = _guarded(cast["child"], guard)
-        self.sql = _call("json_deserialize_sql", json.dumps({"statements": [{"node": guarded}]})) if casts else text
+        errors = [node for node in _walk(guarded) if node.get("function_name") == "error" and node["arguments"]]
+        for call in errors:
+            failing = _guarded(call["arguments"][0]["expression"], _ERROR) | {"alias": call["alias"]}
+            call.clear()
+            call.update(failing)
+        tree = json.dumps({"statements": [{"node": guarded}]})
+        self.sql = _call("json_deserialize_sql", tree) if casts or errors else text
 
     def undefined(self, params: Mapping[str, Any]) -> str | None:
         unknown = min(self.parameters - params.keys(), default=None)

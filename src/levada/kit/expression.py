@@ -130,7 +130,7 @@ class Expression(Parsed):
             # The struct tells a failure from a value that is simply null.
             outcomes = self._values(f"try({{'value': {self.sql}}})", rows, params)
             values, failed = outcomes.flatten()[0], outcomes.is_null()
-        except duckdb.BinderException:  # TRY refuses error(), random() and subqueries
+        except duckdb.BinderException:  # TRY refuses random() and subqueries
             values, failed = self._by_halves(rows, params)
         if (mask := where(failed)) is None:
             return values, None

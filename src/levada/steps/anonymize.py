@@ -74,6 +74,9 @@ class Anonymize(Step):
         found, missed = set[str](), set[str]()
         for name, method in self.columns.items():
             parts = name.split(".")
+            if (second := find(rows.column_names, f"{name}_2")) and not find(self.columns, second):
+                fix = "give it a method too, or `rename` it first if it is not personal"
+                raise Failure(f"`{second}` may be a second `{name}`, as a repeated header is read; {fix}")
             if not ways(parts, rows.column_names):
                 rows = changes.with_columns(rows, parts[:1])
                 require(rows.column_names, parts[0])
