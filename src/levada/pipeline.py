@@ -78,8 +78,7 @@ class Pipeline:
         self, params: Params = None, *, date: Date = None, memory: str | None = None, listener: Listener | None = None
     ) -> Summary:
         """Loads what the source has, and returns the summary. Raises `RunFailed`, which holds it, if the run fails."""
-        if not self.spec.source and not self.spec.stages:
-            raise Invalid("the pipeline has no `source`; add one, or give --input")
+        self.spec.require_source()
         summary, error = engine.run(self.spec, self.jobs(params, date, memory, listener))
         if error:
             raise RunFailed(summary) from error

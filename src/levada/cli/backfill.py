@@ -1,6 +1,4 @@
 import json
-import os
-import sys
 from argparse import Namespace
 from collections import Counter
 from contextlib import closing
@@ -16,7 +14,7 @@ def main(arguments: Namespace) -> int:
     if arguments.date:
         raise Invalid("a backfill takes --from and --to, and not --date")
     pipeline, params = named_pipeline(arguments), given_params(arguments)
-    with closing(Console(colour=sys.stderr.isatty() and "NO_COLOR" not in os.environ)) as console:
+    with closing(Console()) as console:
 
         def show(event: Event) -> None:
             """The runs' own summaries are left out for the sum of them."""

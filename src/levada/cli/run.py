@@ -1,6 +1,4 @@
 import json
-import os
-import sys
 from argparse import Namespace
 from contextlib import closing
 from dataclasses import asdict
@@ -14,7 +12,7 @@ def main(arguments: Namespace) -> int:
     pipeline = named_pipeline(arguments)
     if arguments.dry_run:
         return _forecast(pipeline, arguments)
-    with closing(Console(colour=sys.stderr.isatty() and "NO_COLOR" not in os.environ)) as console:
+    with closing(Console()) as console:
         try:
             summary = pipeline.run(
                 given_params(arguments), date=arguments.date, memory=arguments.memory, listener=console

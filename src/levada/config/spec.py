@@ -180,6 +180,14 @@ class PipelineSpec(Options):
     def checks_sink(self) -> bool:
         return self.sink.holds_keys and self.sink.effect() == "append"
 
+    def require_source(self) -> None:
+        if not self.source and not self.stages:
+            raise Invalid("the pipeline has no `source`; add one, or give --input")
+
+    def anonymizes_after(self, stage: int) -> bool:
+        """Whether a stage after this one, counted from 1, anonymises the rows."""
+        return any(step.action.anonymizes for later in self.stages[stage:] for step in later.steps)
+
     def pipelines(self) -> list["PipelineSpec"]:
         """Itself, or its stages with what they inherit."""
         shared = {key: getattr(self, key) for key in ("owner", "rejects", "state", "independent")}

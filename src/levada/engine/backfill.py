@@ -40,8 +40,7 @@ def backfill(
     spec: PipelineSpec, first: date | str | None, last: date | str | None, jobs: Jobs
 ) -> tuple[BackfillSummary, Exception | None]:
     """The summary, and what stopped the backfill if something did."""
-    if not spec.source and not spec.stages:
-        raise Invalid("the pipeline has no `source`; add one, or give --input")
+    spec.require_source()
     if not (first := first or spec.start_date):
         raise Invalid("give the first date with --from, since the pipeline has no `start_date`")
     days = _days(spec.schedule, jobs(first)(spec).date, jobs(last)(spec).date)

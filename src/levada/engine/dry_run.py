@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from levada.base import sql
-from levada.base.errors import Failure, Invalid
+from levada.base.errors import Failure
 from levada.config.spec import PipelineSpec
 from levada.engine.flow import Flow
 from levada.engine.protocol import Protocol
@@ -35,16 +35,15 @@ class Forecast:
 
 def dry_run(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job]) -> list[Forecast]:
     """One forecast for the pipeline, or for each of its stages."""
-    if not spec.source and not spec.stages:
-        raise Invalid("the pipeline has no `source`; add one, or give --input")
+    spec.require_source()
     forecasts: list[Forecast] = []
     for number, stage in enumerate(spec.pipelines(), 1):
         forecasts.append(forecast := Forecast(stage.name))
         if number > 1 and not _asking(stage):
             continue
         job = replace(job_for(stage), resources=Resources(dry=True))
-        private = any(step.action.anonymizes for later in spec.stages[number:] for step in later.steps)
-        sql.limit_memory(job.memory * 3 // 10)
+        private = spec.anonymizes_after(number)
+        sql.limit_memory(job.sql_memory)
         if number > 1:
             forecast.uncounted.append("what the stages before this one would write is not counted")
         try:

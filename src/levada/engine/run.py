@@ -30,8 +30,7 @@ def run(
         return replace(job_for(stage), upstream=upstream, is_fed_by_date=is_dated)
 
     for number, stage in enumerate(spec.pipelines() if spec.stages else (), 1):
-        later = (step.action for later in spec.stages[number:] for step in later.steps)
-        part, error = run(stage, stage_job, any(step.anonymizes for step in later), is_stage=True)
+        part, error = run(stage, stage_job, spec.anonymizes_after(number), is_stage=True)
         summary.add(part)
         summary.stages.append(part)
         if error:
@@ -44,7 +43,7 @@ def run(
     if not spec.stages:
         job.emit(Started(spec.name))
         try:
-            sql.limit_memory(job.memory * 3 // 10)  # the rest is for waiting chunks and for the files being written
+            sql.limit_memory(job.sql_memory)
             protocol = Protocol(spec, job, summary, private)
             with job.resources:
                 protocol.run()

@@ -109,7 +109,7 @@ def _stages(spec: PipelineSpec, job_for: Callable[[PipelineSpec], Job]) -> list[
     stages = []
     for own in spec.pipelines():
         target = own.sink.open(job := job_for(own))
-        sql.limit_memory(job.memory * 3 // 10)
+        sql.limit_memory(job.sql_memory)
         sides = list(side_tables(own, target, job).values())
         stages.append(_Stage(own, job, State(target.state, job.name), target.table, sides))
     return stages

@@ -16,7 +16,7 @@ from levada.base import secrets
 from levada.base.arrays import either, where
 from levada.base.errors import Failure, suggest
 from levada.base.templates import Template
-from levada.base.text import Text, as_code, folder_of
+from levada.base.text import Text, folder_of
 from levada.kit.job import Job
 from levada.types.convert import Converted, convert, misfit
 from levada.types.names import TEXT, parse_type
@@ -152,4 +152,3 @@ Names = Annotated[list[str], BeforeValidator(listed, json_schema_input_type=str 
 Duration = Annotated[float, BeforeValidator(seconds), WithJsonSchema({"type": "string", "format": "time span"})]
 Share = Annotated[float, BeforeValidator(_at_most_all, json_schema_input_type=float | str)]
 Secret = Annotated[SecretStr, AfterValidator(_kept)]
-Code = Annotated[str, BeforeValidator(as_code)]

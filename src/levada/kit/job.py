@@ -37,6 +37,11 @@ class Job:
     """The folder of this pipeline's own state, which is in the table if the sink is one. `apply` has none."""
 
     @property
+    def sql_memory(self) -> int:
+        """DuckDB's share. The rest is for waiting chunks and for the files being written."""
+        return self.memory * 3 // 10
+
+    @property
     def params(self) -> dict[str, Any]:
         return {**self.defaults, **self.overrides}
 

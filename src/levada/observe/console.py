@@ -1,5 +1,6 @@
 """A run as a person follows it on standard error: a bar at a terminal, plain lines otherwise, then the summary."""
 
+import os
 import re
 import sys
 import time
@@ -32,8 +33,9 @@ def _usage(usage: dict[str, Any]) -> str:
 
 
 class Console:
-    def __init__(self, colour: bool) -> None:
-        self._is_terminal, self._colour = sys.stderr.isatty(), colour
+    def __init__(self) -> None:
+        self._is_terminal = sys.stderr.isatty()
+        self._colour = self._is_terminal and "NO_COLOR" not in os.environ
         self._name, self._next = "", 0.0
         self._bar: rich.progress.Progress | None = None
 

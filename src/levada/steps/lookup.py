@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from levada.base.arrays import distinct_names, find, put, require, whole
 from levada.base.errors import Failure
-from levada.calls.line import UNASKED
+from levada.calls.unanswered import check_unanswered
 from levada.connectors.keyed import Keyed, Question
 from levada.connectors.keyed.asking import Asker, Promise
 from levada.connectors.keyed.documents import type_for
@@ -116,13 +116,8 @@ def _joined(rows: pa.Table, promise: Promise, names: list[str], scope: Scope) ->
     answers, places = promise()
     errors = whole(answers[ERROR])
     for reason in errors.drop_null().unique().to_pylist():
-        mask, marked = pc.equal(errors, reason).take(places).fill_null(False), rows.add_column(0, "", places)
-        if reason == UNASKED.reason:
-            scope.job.resources.withhold(scope, mask.true_count)
-            marked = scope.filter(marked, pc.invert(mask))
-        else:
-            marked = scope.check(rows, Errors(mask, reason), marked)
-        rows, places = marked.remove_column(0), whole(marked[0])
+        mask = pc.equal(errors, reason).take(places).fill_null(False)
+        rows, places = check_unanswered(rows, places, Errors(mask, reason), scope)
     for name, values in zip(names, answers.drop_columns([ID, ERROR]).take(places).columns, strict=True):
         rows = put(rows, name, values)
     return rows

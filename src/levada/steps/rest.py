@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 from pydantic import BeforeValidator, Field
 
 from levada.base.arrays import put
-from levada.calls.line import UNASKED, Refused
+from levada.calls.line import Refused
+from levada.calls.unanswered import check_unanswered
 from levada.connectors.rest import RestResource
 from levada.connectors.rest.fetch import Answer, Fetcher, Pairing
 from levada.connectors.rest.pairing import JsonPath
@@ -116,11 +117,6 @@ class Rest(Step):
                 faults[answer.reason][index] = answer.detail
         places = pa.arange(0, len(answers))
         for reason, details in faults.items():
-            mask, marked = pc.is_in(places, pa.array(details.keys())), rows.add_column(0, "", places)
-            if reason == UNASKED.reason:
-                scope.job.resources.withhold(scope, len(details))
-                marked = scope.filter(marked, pc.invert(mask))
-            else:
-                marked = scope.check(rows, Errors(mask, reason, pa.array(details.values(), TEXT)), marked)
-            rows, places = marked.remove_column(0), marked[0].combine_chunks()
+            errors = Errors(pc.is_in(places, pa.array(details.keys())), reason, pa.array(details.values(), TEXT))
+            rows, places = check_unanswered(rows, places, errors, scope)
         return put(rows, self.into, values.take(places) if faults else values)

@@ -59,6 +59,8 @@ class Ledger:
 
     def versions(self, name: str, stat: os.stat_result) -> list[Version]:
         """The contents loaded under this name, or under the name that this file had before."""
+        if not self.consult:
+            return []
         by_inode, by_name = self._former
         entries = [self._entry(name), self._entry(name.rpartition(".")[0]) if codec_of(name) else {}]
         entries += by_name.get(name, ())
@@ -67,7 +69,7 @@ class Ledger:
             stem, _, extension = map(re.escape, former.rpartition("."))
             is_rotated = re.fullmatch(rf"{stem}([-._][-\d]+\.{extension}|\.{extension}[-._].+)", name)
             entries += [entry] if entry["stamp"][2] == stat.st_mtime_ns or is_rotated else []
-        return [Version(*version) for entry in entries for version in entry.get("versions", ()) if self.consult]
+        return [Version(*version) for entry in entries for version in entry.get("versions", ())]
 
     @cached_property
     def _former(self) -> tuple[dict[int, list[tuple[str, Json]]], dict[str, list[Json]]]:

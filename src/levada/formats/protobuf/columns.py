@@ -23,7 +23,7 @@ from google.protobuf.message_factory import GetMessageClass
 from levada.base.arrays import blank, either, where
 from levada.kit.options import Mistake
 from levada.types.convert import Converted
-from levada.types.json import as_json
+from levada.types.json import as_json, offsets_of, owners
 from levada.types.names import TEXT
 
 Finish = Callable[[pa.Array], Converted]
@@ -97,10 +97,9 @@ def _struct(finishes: dict[str, Finish], values: pa.Array) -> Converted:
 
 def _list(finish: Finish, is_map: bool, lists: pa.Array) -> Converted:
     items, lost = finish(lists.flatten())
-    offsets = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(lists.value_lengths().fill_null(0))])
-    result = pa.ListArray.from_arrays(offsets, items)
+    result = pa.ListArray.from_arrays(offsets := offsets_of(lists), items)
     if lost is not None:
-        lost = where(pc.is_in(pa.arange(0, len(lists)), result.value_parent_indices().filter(lost)))
+        lost = owners(lists, lost)
     if is_map:  # the parser writes entries in any order
         order = pc.sort_indices(
             pa.table({"row": result.value_parent_indices(), "key": items.field(0)}),
