@@ -1,11 +1,11 @@
 import email
 import json
-import socket
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from aiosmtpd.controller import Controller
+from services import free_port
 
 
 class Hook(BaseHTTPRequestHandler):
@@ -29,11 +29,6 @@ def hook():
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def test_slack_hears_of_rejects_and_failures_but_not_of_success(project, hook):
